@@ -1,0 +1,90 @@
+#include "cpu.h"
+
+/* The L2 size stands where the CPU does not tell. Arm cores take subnormals at full speed. */
+fb_cpu_info fb_cpu = {.fast_subnormals = true, .l2_bytes = 1 << 20};
+
+#ifdef FB_X86
+#include <immintrin.h>
+
+typedef struct {
+    uint32_t eax, ebx, ecx, edx;
+} registers;
+
+#ifdef _MSC_VER
+#include <intrin.h>
+
+static registers raw_cpuid(uint32_t leaf, uint32_t subleaf) {
+    int r[4];
+    __cpuidex(r, (int)leaf, (int)subleaf);
+    return (registers){(uint32_t)r[0], (uint32_t)r[1], (uint32_t)r[2], (uint32_t)r[3]};
+}
+
+static uint64_t read_xcr0(void) { return _xgetbv(0); }
+#else
+#include <cpuid.h>
+
+static registers raw_cpuid(uint32_t leaf, uint32_t subleaf) {
+    registers r;
+    __cpuid_count(leaf, subleaf, r.eax, r.ebx, r.ecx, r.edx);
+    return r;
+}
+
+__attribute__((target("xsave"))) static uint64_t read_xcr0(void) { return (uint64_t)_xgetbv(0); }
+#endif
+
+/* Zeros for a leaf that the CPU lacks, where Intel's would answer with another leaf's data. */
+static registers cpuid(uint32_t leaf, uint32_t subleaf) {
+    return raw_cpuid(leaf & 0x80000000u, 0).eax >= leaf ? raw_cpuid(leaf, subleaf) : (registers){0};
+}
+
+static bool has_all(uint64_t bits, uint64_t wanted) { return (bits & wanted) == wanted; }
+
+static unsigned detect_features(void) {
+    const uint32_t fma = 1u << 12, osxsave = 1u << 27, avx = 1u << 28, f16c = 1u << 29; /* leaf 1, ECX */
+    const uint32_t bmi1 = 1u << 3, avx2 = 1u << 5, bmi2 = 1u << 8;                      /* leaf 7, EBX */
+    const uint32_t f = 1u << 16, dq = 1u << 17, cd = 1u << 28, bw = 1u << 30, vl = 1u << 31;
+    const uint32_t vbmi = 1u << 1;                    /* leaf 7, ECX */
+    const uint32_t bf16 = 1u << 5;                    /* leaf 7, subleaf 1, EAX */
+    const uint64_t ymm_state = 0x6, zmm_state = 0xe0; /* XCR0: the registers that the OS saves */
+
+    /* Without OSXSAVE, reading XCR0 is itself an illegal instruction. */
+    if (!has_all(cpuid(1, 0).ecx, fma | osxsave | avx | f16c))
+        return 0;
+    uint64_t xcr0 = read_xcr0();
+    registers leaf7 = cpuid(7, 0);
+    /* MSVC feels free to use BMI under /arch:AVX2, and CD under /arch:AVX512. */
+    if (!has_all(xcr0, ymm_state) || !has_all(leaf7.ebx, avx2 | bmi1 | bmi2))
+        return 0;
+    unsigned features = FB_CPU_AVX2;
+    if (has_all(xcr0, zmm_state) && has_all(leaf7.ebx, f | dq | cd | bw | vl))
+        features |= FB_CPU_AVX512;
+    if (leaf7.ecx & vbmi)
+        features |= FB_CPU_VBMI;
+    if (leaf7.eax >= 1 && cpuid(7, 1).eax & bf16)
+        features |= FB_CPU_BF16;
+#ifdef FB_EMULATE_AVX512 /* a test build, whose AVX-512 sources are compiled to AVX2 */
+    features |= FB_CPU_AVX512 | FB_CPU_VBMI | FB_CPU_BF16;
+#endif
+    return features;
+}
+
+static bool is_amd_zen(void) {
+    uint32_t signature = cpuid(1, 0).eax;
+    uint32_t family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+    return memcmp(&(uint32_t){cpuid(0, 0).ebx}, "Auth", 4) == 0 && family >= 0x17;
+}
+
+void fb_detect_cpu(void) {
+    fb_cpu.features = detect_features();
+    fb_cpu.fast_subnormals = is_amd_zen();
+    int64_t l2_kib = cpuid(0x80000006u, 0).ecx >> 16;
+    if (l2_kib)
+        fb_cpu.l2_bytes = l2_kib * 1024;
+    for (uint32_t part = 0; part < 3; part++) {
+        registers text = cpuid(0x80000002u + part, 0);
+        memcpy(fb_cpu.name + sizeof text * part, &text, sizeof text);
+    }
+}
+#else
+void fb_detect_cpu(void) {}
+#endif

@@ -1,0 +1,38 @@
+/* Which kernel sets exist and which of them can run here. Compiled for the baseline CPU. */
+#include "cpu.h"
+#include "kernel_set.h"
+#include "os.h"
+
+extern const fb_kernel_set fb_set_avx512_bf16, fb_set_avx512_vbmi, fb_set_avx512, fb_set_avx2, fb_set_neon,
+    fb_set_generic;
+
+static const struct {
+    const fb_kernel_set *set;
+    unsigned needs;
+} best_first[] = {
+#if defined(FB_X86)
+    {&fb_set_avx512_bf16, FB_CPU_AVX512 | FB_CPU_VBMI | FB_CPU_BF16},
+    {&fb_set_avx512_vbmi, FB_CPU_AVX512 | FB_CPU_VBMI},
+    {&fb_set_avx512, FB_CPU_AVX512},
+    {&fb_set_avx2, FB_CPU_AVX2},
+#elif defined(FB_ARM)
+    {&fb_set_neon, 0},
+#endif
+    {&fb_set_generic, 0},
+};
+
+void fb_init(void) {
+    fb_detect_cpu();
+    fb_build_code_tables();
+    fb_os_watch_forks();
+}
+
+const fb_kernel_set *fb_available_set(int index) {
+    for (size_t row = 0; row < sizeof best_first / sizeof *best_first; row++)
+        if (!(best_first[row].needs & ~fb_cpu.features) && index-- == 0)
+            return best_first[row].set;
+    return NULL;
+}
+
+const char *fb_set_name(const fb_kernel_set *set) { return set->name; }
+const char *fb_cpu_name(void) { return fb_cpu.name; }

@@ -1,0 +1,61 @@
+#include "formats.h"
+
+/* clang-format off */
+const fb_format fb_formats[FB_TYPE_COUNT] = {
+    /*                 size run mant bias max         NaN         inf    general                     shift                      dot */
+    [FB_FLOAT32]     = {4,  1,  23,  127, 0x7f7fffff, 0x7fc00000, true,  {FB_DECODE_F32, 0},         {FB_DECODE_NONE, 0},       FB_DECODE_NONE},
+    [FB_FLOAT16]     = {2,  1,  10,  15,  0x7bff,     0x7e00,     true,  {FB_DECODE_F16, 0},         {FB_DECODE_NONE, 0},       FB_DECODE_NONE},
+    [FB_BFLOAT16]    = {2,  2,  7,   127, 0x7f7f,     0x7fc0,     true,  {FB_DECODE_BF16, 0},        {FB_DECODE_NONE, 0},       FB_DECODE_DOT_BF16},
+    [FB_E4M3FN]      = {1,  2,  3,   7,   0x7e,       0x7f,       false, {FB_DECODE_E4_HALF, 8},     {FB_DECODE_E4_SHIFT, 120}, FB_DECODE_DOT_TABLE},
+    [FB_E5M2]        = {1,  2,  2,   15,  0x7b,       0x7e,       true,  {FB_DECODE_E5_HALF, 0},     {FB_DECODE_E5_SHIFT, 112}, FB_DECODE_DOT_TABLE},
+    [FB_E4M3FNUZ]    = {1,  2,  3,   8,   0x7f,       0x80,       false, {FB_DECODE_E4_HALF, 7},     {FB_DECODE_E4_SHIFT, 119}, FB_DECODE_DOT_TABLE},
+    [FB_E5M2FNUZ]    = {1,  2,  2,   16,  0x7f,       0x80,       false, {FB_DECODE_E5FNUZ_HALF, 0}, {FB_DECODE_E5_SHIFT, 111}, FB_DECODE_DOT_TABLE},
+    [FB_E4M3B11FNUZ] = {1,  2,  3,   11,  0x7f,       0x80,       false, {FB_DECODE_E4_HALF, 4},     {FB_DECODE_E4_SHIFT, 116}, FB_DECODE_DOT_TABLE},
+    [FB_FLOAT64] = {.size = 8},
+    [FB_INT8]  = {.size = 1}, [FB_INT16]  = {.size = 2}, [FB_INT32]  = {.size = 4}, [FB_INT64]  = {.size = 8},
+    [FB_UINT8] = {.size = 1}, [FB_UINT16] = {.size = 2}, [FB_UINT32] = {.size = 4}, [FB_UINT64] = {.size = 8},
+    [FB_BOOL]  = {.size = 1},
+};
+/* clang-format on */
+
+float fb_code_value(fb_type type, uint32_t code) {
+    const fb_format *format = &fb_formats[type];
+    if (format->bias == 127) /* the upper bits of a float32 */
+        return fb_float_from_bits(code << (32 - 8 * format->size));
+
+    uint32_t sign_bit = 1u << (8 * format->size - 1);
+    uint32_t magnitude = code & (sign_bit - 1);
+    uint32_t implicit_one = 1u << format->mantissa_bits;
+    float value;
+    if (format->has_infinity && magnitude == format->max_code + 1) {
+        value = fb_float_from_bits(FB_INFINITY_BITS);
+    } else if (code == format->nan_code || magnitude > format->max_code) {
+        value = fb_float_from_bits(FB_NAN_BITS);
+    } else {
+        int field = (int)(magnitude >> format->mantissa_bits);
+        uint32_t significand = magnitude % implicit_one + (field ? implicit_one : 0);
+        int exponent = (field ? field : 1) - format->bias - format->mantissa_bits;
+        value = (float)significand * fb_float_from_bits(fb_power_of_two_bits(exponent));
+    }
+    return code & sign_bit ? -value : value;
+}
+
+static fb_code_table code_tables[FB_FLOAT64];
+static float code_values[FB_FLOAT64][256];
+
+void fb_build_code_tables(void) {
+    for (int type = 0; type < FB_FLOAT64; type++) {
+        if (fb_formats[type].size != 1)
+            continue;
+        for (uint32_t code = 0; code < 256; code++)
+            code_values[type][code] = fb_code_value((fb_type)type, code);
+        for (int code = 0; code < 128; code++) {
+            const uint8_t *bytes = (const uint8_t *)&code_values[type][code];
+            code_tables[type].low[code] = bytes[2];
+            code_tables[type].high[code] = bytes[3];
+        }
+    }
+}
+
+const fb_code_table *fb_code_table_of(fb_type fp8_type) { return &code_tables[fp8_type]; }
+const float *fb_code_values_of(fb_type fp8_type) { return code_values[fp8_type]; }

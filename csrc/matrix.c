@@ -1,0 +1,170 @@
+/* A packed matrix's memory and scales, and reading it back. */
+#include "view.h"
+
+#include <stdlib.h>
+
+/* More than any machine has, and small enough that sums and paddings of such sizes can't overflow. */
+#define MOST_BYTES ((int64_t)(SIZE_MAX >> 4))
+
+static bool product_fits(int64_t a, int64_t b) { return !b || a <= MOST_BYTES / b; }
+
+static int64_t panel_count(const fb_matrix *matrix) { return fb_ceil_div(matrix->n, FB_PANEL); }
+static int64_t code_bytes(const fb_matrix *matrix) { return panel_count(matrix) * matrix->panel_stride; }
+
+static int64_t scale_bytes(const fb_matrix *matrix) {
+    int64_t cols = matrix->block_n == 1 ? panel_count(matrix) * FB_PANEL : matrix->grid_cols;
+    return matrix->grid_rows * cols * (int64_t)sizeof(float);
+}
+
+static int64_t nan_mask_bytes(const fb_matrix *matrix) {
+    return fb_formats[matrix->type].size == 1 && matrix->k ? panel_count(matrix) * (int64_t)sizeof(uint16_t)
+                                                           : 0;
+}
+
+int64_t fb_matrix_bytes(const fb_matrix *matrix) {
+    return code_bytes(matrix) + scale_bytes(matrix) + nan_mask_bytes(matrix);
+}
+
+fb_matrix *fb_matrix_create(fb_type type, int64_t k, int64_t n, int64_t block_k, int64_t block_n) {
+    if (k > MOST_BYTES / 128 || n > MOST_BYTES / 128 ||
+        !product_fits(4 * (k + FB_STEP), n ? n + FB_PANEL : 0))
+        return NULL;
+    fb_matrix *matrix = calloc(1, sizeof *matrix);
+    if (!matrix)
+        return NULL;
+    matrix->type = type;
+    matrix->k = k;
+    matrix->n = n;
+    matrix->panel_stride = fb_round_up(k, FB_STEP) * FB_PANEL * fb_formats[type].size;
+    /* Panels that are read together should not all fall into the same cache sets. */
+    if (matrix->panel_stride % 4096 == 0 && matrix->panel_stride >= 16384)
+        matrix->panel_stride += 192;
+    if (block_k) {
+        matrix->block_k = block_k;
+        matrix->block_n = block_n;
+        matrix->grid_rows = fb_ceil_div(k, block_k);
+        matrix->grid_cols = fb_ceil_div(n, block_n);
+    }
+
+    matrix->region = fb_region_allocate((size_t)fb_matrix_bytes(matrix));
+    if (!matrix->region.data) {
+        free(matrix);
+        return NULL;
+    }
+    matrix->codes = matrix->region.data;
+    uint8_t *after_codes = matrix->codes + code_bytes(matrix);
+    matrix->scales = scale_bytes(matrix) ? (float *)after_codes : NULL;
+    matrix->nan_columns = (uint16_t *)(after_codes + scale_bytes(matrix));
+    return matrix;
+}
+
+void fb_matrix_destroy(fb_matrix *matrix) {
+    if (matrix)
+        fb_region_free(matrix->region);
+    free(matrix);
+}
+
+bool fb_matrix_has_infinity(const fb_matrix *matrix) { return matrix->has_infinity; }
+
+void fb_matrix_set_scales(fb_matrix *matrix, const float *grid) {
+    /* Padding columns repeat the last scale, so that quantizing divides no zero by zero. */
+    const int64_t cols = matrix->block_n == 1 ? panel_count(matrix) * FB_PANEL : matrix->grid_cols;
+    for (int64_t row = 0; cols && row < matrix->grid_rows; row++)
+        for (int64_t col = 0; col < cols; col++)
+            matrix->scales[fb_scale_index(matrix, row, col)] =
+                grid[row * matrix->grid_cols + fb_min(col, matrix->grid_cols - 1)];
+}
+
+void fb_matrix_get_scales(const fb_matrix *matrix, float *grid) {
+    for (int64_t row = 0; matrix->grid_cols && row < matrix->grid_rows; row++)
+        for (int64_t col = 0; col < matrix->grid_cols; col++)
+            *grid++ = matrix->scales[fb_scale_index(matrix, row, col)];
+}
+
+void fb_panel_scales(const fb_matrix *matrix, int64_t panel, int64_t grid_row, int count, float *target) {
+    if (matrix->block_n == 1) {
+        memcpy(target, matrix->scales + fb_scale_index(matrix, grid_row, panel * FB_PANEL),
+               (size_t)count * FB_PANEL * sizeof *target);
+        return;
+    }
+    int64_t grid_col = panel * FB_PANEL / matrix->block_n;
+    int64_t left_in_block = matrix->block_n - panel * FB_PANEL % matrix->block_n;
+    if (left_in_block >= FB_PANEL) {
+        const float *scales = matrix->scales + fb_scale_index(matrix, grid_row, grid_col);
+        for (int row = 0; row < count; row++) {
+            const float scale = scales[row];
+            for (int col = 0; col < FB_PANEL; col++)
+                target[row * FB_PANEL + col] = scale;
+        }
+        return;
+    }
+    for (int col = 0; col < FB_PANEL; col++) {
+        const float *scales =
+            matrix->scales + fb_scale_index(matrix, grid_row, fb_min(grid_col, matrix->grid_cols - 1));
+        for (int row = 0; row < count; row++)
+            target[row * FB_PANEL + col] = scales[row];
+        if (--left_in_block == 0) {
+            grid_col++;
+            left_in_block = matrix->block_n;
+        }
+    }
+}
+
+/* Copies rows `k` to `end` of one column. `size` is a constant in each copy of this loop. */
+FB_INLINE void copy_column(int size, const fb_matrix *matrix, int64_t col, int64_t k, int64_t end,
+                           char *target, int64_t stride) {
+    const int64_t within_run = fb_formats[matrix->type].run - 1;
+    const uint8_t *column = fb_panel_at(matrix, col / FB_PANEL, 0) + col % FB_PANEL * (within_run + 1) * size;
+    for (; k < end; k++, target += stride)
+        memcpy(target, column + ((k & ~within_run) * FB_PANEL + (k & within_run)) * size, (size_t)size);
+}
+
+static void get_column(const fb_matrix *matrix, int64_t col, int64_t k, int64_t end, void *target,
+                       int64_t stride) {
+    const int size = fb_formats[matrix->type].size;
+    if (size == 1)
+        copy_column(1, matrix, col, k, end, target, stride);
+    else if (size == 2)
+        copy_column(2, matrix, col, k, end, target, stride);
+    else
+        copy_column(4, matrix, col, k, end, target, stride);
+}
+
+/* Few enough rows that the target's cache lines survive from one column to the next, in either order. */
+static int band_rows(const fb_view *target) { return fb_view_is_column_major(target) ? 256 : 8; }
+
+void fb_matrix_get_codes(const fb_matrix *matrix, int64_t first, const fb_view *target) {
+    const int band = band_rows(target);
+    for (int64_t k = 0; target->cols && k < matrix->k; k += band)
+        for (int64_t col = 0; col < target->cols; col++)
+            get_column(matrix, first + col, k, fb_min(k + band, matrix->k), fb_view_at(target, k, col),
+                       target->row_stride);
+}
+
+static void get_column_values(const fb_matrix *matrix, int64_t col, int64_t k, int count, char *target,
+                              int64_t stride) {
+    uint32_t codes[256];
+    memset(codes, 0, (size_t)count * sizeof *codes);
+    get_column(matrix, col, k, k + count, codes, sizeof *codes);
+    const float *values = fb_formats[matrix->type].size == 1 ? fb_code_values_of(matrix->type) : NULL;
+    for (int i = 0; i < count;) {
+        int end = count;
+        float scale = 1;
+        if (matrix->scales) {
+            scale = matrix->scales[fb_scale_index(matrix, (k + i) / matrix->block_k, col / matrix->block_n)];
+            end = i + (int)fb_min(count - i, matrix->block_k - (k + i) % matrix->block_k);
+        }
+        for (; i < end; i++) {
+            float value = values ? values[codes[i]] * scale : fb_code_value(matrix->type, codes[i]);
+            memcpy(target + i * stride, &value, sizeof value);
+        }
+    }
+}
+
+void fb_matrix_get_values(const fb_matrix *matrix, int64_t first, const fb_view *target) {
+    const int band = band_rows(target);
+    for (int64_t k = 0; target->cols && k < matrix->k; k += band)
+        for (int64_t col = 0; col < target->cols; col++)
+            get_column_values(matrix, first + col, k, (int)fb_min(band, matrix->k - k),
+                              fb_view_at(target, k, col), target->row_stride);
+}

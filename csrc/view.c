@@ -1,0 +1,157 @@
+#include "view.h"
+
+/* Elements converted at a time. Buffers of this size are on the stack, which may be small. */
+enum { PIECE = 64 };
+
+static int64_t magnitude(int64_t x) { return x < 0 ? -x : x; }
+
+bool fb_view_is_column_major(const fb_view *view) {
+    return view->rows > 1 && (view->cols == 1 || magnitude(view->row_stride) < magnitude(view->col_stride));
+}
+
+FB_INLINE void copy_each(int size, char *to, int64_t to_stride, const char *from, int64_t from_stride,
+                         int count) {
+    for (int i = 0; i < count; i++)
+        memcpy(to + i * to_stride, from + i * from_stride, (size_t)size);
+}
+
+static void copy_elements(int size, bool swap, char *to, int64_t to_stride, const char *from,
+                          int64_t from_stride, int count) {
+    if (swap)
+        for (int byte = 0; byte < size; byte++)
+            copy_each(1, to + byte, to_stride, from + size - 1 - byte, from_stride, count);
+    else if (to_stride == size && from_stride == size)
+        memcpy(to, from, (size_t)count * (size_t)size);
+    else if (size == 1)
+        copy_each(1, to, to_stride, from, from_stride, count);
+    else if (size == 2)
+        copy_each(2, to, to_stride, from, from_stride, count);
+    else if (size == 4)
+        copy_each(4, to, to_stride, from, from_stride, count);
+    else
+        copy_each(8, to, to_stride, from, from_stride, count);
+}
+
+typedef union {
+    double f64[PIECE];
+    int8_t i8[PIECE];
+    int16_t i16[PIECE];
+    int32_t i32[PIECE];
+    int64_t i64[PIECE];
+    uint8_t u8[PIECE];
+    uint16_t u16[PIECE];
+    uint32_t u32[PIECE];
+    uint64_t u64[PIECE];
+} piece;
+
+static double integer_at(fb_type type, const piece *p, int i) {
+    /* clang-format off */
+    switch (type) {
+    case FB_INT8: return p->i8[i];
+    case FB_INT16: return p->i16[i];
+    case FB_INT32: return p->i32[i];
+    case FB_INT64: return (double)p->i64[i];
+    case FB_UINT8: return p->u8[i];
+    case FB_UINT16: return p->u16[i];
+    case FB_UINT32: return p->u32[i];
+    case FB_UINT64: return (double)p->u64[i];
+    default: return p->u8[i] != 0;
+    }
+    /* clang-format on */
+}
+
+/* For narrowing, rounds to odd at 13 bits: two more than float16 has, and few enough to be exact in a float32
+ * down to the smallest bfloat16. The last bit then stands for all that were cut, so no false tie arises. */
+static void doubles_to_floats(const char *doubles, int count, fb_read_mode mode, float *target) {
+    const uint64_t cut = mode == FB_READ_FOR_NARROWING ? ((uint64_t)1 << 40) - 1 : 0;
+    for (int i = 0; i < count; i++) {
+        uint64_t bits;
+        double value;
+        memcpy(&bits, doubles + (ptrdiff_t)8 * i, 8);
+        bits = (bits | ((bits & cut) + cut)) & ~cut;
+        memcpy(&value, &bits, 8);
+        target[i] = (float)value;
+    }
+}
+
+/* Contiguous, native-endian floating-point elements. */
+static void convert(const fb_kernel_set *set, fb_type type, const char *source, int count, fb_read_mode mode,
+                    float *target) {
+    if (type == FB_FLOAT64)
+        doubles_to_floats(source, count, mode, target);
+    else if (mode == FB_READ_CODES && type != FB_FLOAT32)
+        set->spread(fb_formats[type].size, source, count, target);
+    else
+        set->decode(type, source, count, target);
+}
+
+static void read_run(const fb_kernel_set *set, const fb_view *view, const char *source, int64_t stride,
+                     int count, fb_read_mode mode, float *target) {
+    const int size = fb_formats[view->type].size;
+    const bool is_integer = view->type > FB_FLOAT64;
+    if (stride == size && !view->swapped && !is_integer) {
+        convert(set, view->type, source, count, mode, target);
+        return;
+    }
+    for (int done = 0; done < count; done += PIECE) {
+        int length = (int)fb_min(PIECE, count - done);
+        piece gathered, doubles;
+        copy_elements(size, view->swapped, (char *)&gathered, size, source + done * stride, stride, length);
+        if (is_integer) {
+            for (int i = 0; i < length; i++)
+                doubles.f64[i] = integer_at(view->type, &gathered, i);
+            doubles_to_floats((const char *)&doubles, length, mode, target + done);
+        } else {
+            convert(set, view->type, (const char *)&gathered, length, mode, target + done);
+        }
+    }
+}
+
+/* Reads down the columns, a few at a time, and transposes. */
+static void read_by_columns(const fb_kernel_set *set, const fb_view *view, fb_window window,
+                            fb_read_mode mode, float *target, ptrdiff_t target_stride) {
+    enum { COLUMNS = 8, ROWS = 2 * PIECE };
+    if (view->type == FB_FLOAT32 && !view->swapped && view->row_stride == 4) {
+        set->transpose(fb_view_at(view, window.row, window.col), view->col_stride, window.cols, window.rows,
+                       target, target_stride);
+        return;
+    }
+    for (int col = 0; col < window.cols; col += COLUMNS) {
+        for (int row = 0; row < window.rows; row += ROWS) {
+            int rows = (int)fb_min(ROWS, window.rows - row), cols = (int)fb_min(COLUMNS, window.cols - col);
+            float columns[COLUMNS][ROWS];
+            for (int i = 0; i < cols; i++)
+                read_run(set, view, fb_view_at(view, window.row + row, window.col + col + i),
+                         view->row_stride, rows, mode, columns[i]);
+            set->transpose((const char *)columns, sizeof *columns, cols, rows,
+                           target + row * target_stride + col, target_stride);
+        }
+    }
+}
+
+void fb_read_window(const fb_kernel_set *set, const fb_view *view, fb_window window, fb_read_mode mode,
+                    float *target, ptrdiff_t target_stride) {
+    if (window.rows >= 8 && view->row_stride && fb_view_is_column_major(view)) {
+        read_by_columns(set, view, window, mode, target, target_stride);
+        return;
+    }
+    for (int row = 0; row < window.rows; row++)
+        read_run(set, view, fb_view_at(view, window.row + row, window.col), view->col_stride, window.cols,
+                 mode, target + row * target_stride);
+}
+
+const float *fb_read_row(const fb_kernel_set *set, const fb_view *view, int64_t row, int64_t col, int count,
+                         fb_read_mode mode, float *buffer) {
+    const char *source = fb_view_at(view, row, col);
+    if (fb_view_has_float_rows(view))
+        return (const float *)source;
+    read_run(set, view, source, view->col_stride, count, mode, buffer);
+    return buffer;
+}
+
+void fb_write_window(const fb_view *view, fb_window window, const void *elements, ptrdiff_t stride) {
+    const int size = fb_formats[view->type].size;
+    for (int row = 0; row < window.rows; row++)
+        copy_elements(size, view->swapped, fb_view_at(view, window.row + row, window.col), view->col_stride,
+                      (const char *)elements + row * stride * size, size, window.cols);
+}

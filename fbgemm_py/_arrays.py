@@ -1,0 +1,74 @@
+"""Turns what users pass as an array into a NumPy array, without a copy where it is one underneath."""
+
+import sys
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ._dtypes import READABLE_DTYPES, Array
+
+# Scalar types, unlike dtypes, are the same in either byte order. Some integer sizes have two.
+READABLE_TYPES = frozenset(
+    dtype.type for dtype in (*READABLE_DTYPES, *map(np.dtype, np.typecodes["AllInteger"]))
+)
+
+
+def _is_instance(value: object, module: str, name: str) -> bool:
+    """`isinstance` that imports nothing: an object can't come from a module that is not loaded."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _from_torch(tensor: Any, argument: str) -> Array:
+    torch = sys.modules["torch"]
+    if tensor.device.type != "cpu":
+        raise TypeError(f"{argument} is a tensor on {tensor.device}, but must be on the CPU")
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+        raise TypeError(f"{argument} is a sparse, nested or quantized tensor, but must be a dense one")
+    tensor = tensor.detach().resolve_conj().resolve_neg()
+    narrow_type = getattr(ml_dtypes, str(tensor.dtype).removeprefix("torch."), None)
+    try:
+        if narrow_type is None or not tensor.is_floating_point():
+            return np.asarray(tensor.numpy())
+        integers = tensor.view(torch.uint8 if tensor.element_size() == 1 else torch.int16)
+        return np.asarray(integers.numpy().view(narrow_type))
+    except (TypeError, RuntimeError) as error:
+        raise TypeError(f"{argument} is a tensor of {tensor.dtype} that cannot be read: {error}") from error
+
+
+def as_any_array(value: Any, argument: str) -> Array:
+    """A plain NumPy array of whatever element type `value` has."""
+    if _is_instance(value, "torch", "Tensor"):
+        return _from_torch(value, argument)
+    if _is_instance(value, "numpy.ma", "MaskedArray"):
+        raise TypeError(
+            f"{argument} is a masked array, whose mask would be ignored; pass {argument}.filled()"
+        )
+    if _is_instance(value, "jax", "Array") and not _is_instance(value, "jax.core", "Tracer"):
+        platforms = {device.platform for device in value.devices()} - {"cpu"}
+        if platforms:
+            raise TypeError(f"{argument} is a JAX array on {platforms.pop()}, but must be on the CPU")
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{argument} is not a rectangular array: {error}") from error
+    except TypeError as error:
+        raise TypeError(f"{argument} cannot be read as an array: {error}") from error
+
+
+def as_array(value: Any, argument: str) -> Array:
+    """A plain NumPy array of a type that the kernels can read."""
+    array = value if type(value) is np.ndarray else as_any_array(value, argument)
+    if array.dtype.type not in READABLE_TYPES:
+        raise TypeError(
+            f"{argument} is a {type(value).__name__} with elements of type {array.dtype}, "
+            "but must be an array of a storage type, float64, an integer type or bool"
+        )
+    return array
+
+
+def as_matrix(value: Any, argument: str) -> Array:
+    array = as_array(value, argument)
+    if array.ndim != 2:
+        raise ValueError(f"{argument} has shape {array.shape}, but must be 2-D, (K, N)")
+    return array

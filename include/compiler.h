@@ -1,0 +1,52 @@
+/* What differs between cl.exe, GCC and clang, apart from threads (see os.h). */
+#ifndef FB_COMPILER_H
+#define FB_COMPILER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__x86_64__) || (defined(_M_X64) && !defined(_M_ARM64EC))
+#define FB_X86 1
+#elif defined(__aarch64__) || defined(_M_ARM64)
+#define FB_ARM 1
+#endif
+
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "The packed layout assumes a little-endian CPU"
+#endif
+
+#ifdef _MSC_VER
+#define FB_INLINE static __forceinline
+#define FB_CACHE_ALIGNED __declspec(align(128))
+#else
+#define FB_INLINE static inline __attribute__((always_inline))
+#define FB_CACHE_ALIGNED __attribute__((aligned(128)))
+#endif
+
+/* Equal bits everywhere need FMA only where the source says so. GCC takes a flag, in setup.py. */
+#if defined(__clang__)
+#pragma STDC FP_CONTRACT OFF
+#elif defined(_MSC_VER)
+#pragma fp_contract(off)
+#endif
+
+FB_INLINE int64_t fb_min(int64_t a, int64_t b) { return a < b ? a : b; }
+FB_INLINE int64_t fb_max(int64_t a, int64_t b) { return a > b ? a : b; }
+FB_INLINE int64_t fb_ceil_div(int64_t a, int64_t b) { return a > 0 ? (a - 1) / b + 1 : 0; }
+FB_INLINE int64_t fb_round_up(int64_t a, int64_t b) { return fb_ceil_div(a, b) * b; }
+
+#define FB_SIGN_BIT 0x80000000u
+#define FB_INFINITY_BITS 0x7f800000u
+#define FB_NAN_BITS 0x7fc00000u
+
+FB_INLINE float fb_float_from_bits(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+FB_INLINE uint32_t fb_power_of_two_bits(int exponent) { return (uint32_t)(127 + exponent) << 23; }
+
+#endif

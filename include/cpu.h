@@ -1,0 +1,24 @@
+/* What this CPU and OS can do. */
+#ifndef FB_CPU_H
+#define FB_CPU_H
+
+#include "compiler.h"
+
+enum {
+    FB_CPU_AVX2 = 1,   /* with FMA and F16C */
+    FB_CPU_AVX512 = 2, /* F, BW, DQ and VL */
+    FB_CPU_VBMI = 4,
+    FB_CPU_BF16 = 8,
+};
+
+typedef struct {
+    unsigned features;
+    bool fast_subnormals; /* FMA takes subnormal operands at full speed */
+    int64_t l2_bytes;
+    char name[49];
+} fb_cpu_info;
+
+extern fb_cpu_info fb_cpu; /* written once, by fb_detect_cpu */
+void fb_detect_cpu(void);
+
+#endif

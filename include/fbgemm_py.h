@@ -1,0 +1,106 @@
+/* The C interface of the core. It knows nothing of Python, and trusts its caller to have checked shapes.
+ * After fb_init, any function may be called from any thread. */
+#ifndef FBGEMM_PY_H
+#define FBGEMM_PY_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef enum {
+    /* The storage types. */
+    FB_FLOAT32,
+    FB_FLOAT16,
+    FB_BFLOAT16,
+    FB_E4M3FN,
+    FB_E5M2,
+    FB_E4M3FNUZ,
+    FB_E5M2FNUZ,
+    FB_E4M3B11FNUZ,
+    /* Types that are only read. */
+    FB_FLOAT64,
+    FB_INT8,
+    FB_INT16,
+    FB_INT32,
+    FB_INT64,
+    FB_UINT8,
+    FB_UINT16,
+    FB_UINT32,
+    FB_UINT64,
+    FB_BOOL,
+    FB_TYPE_COUNT
+} fb_type;
+
+typedef enum { FB_IDENTITY, FB_RELU, FB_GELU, FB_GELU_TANH, FB_SILU } fb_activation;
+
+/* A 2-D array in the caller's memory, of any alignment. Strides are in bytes and may be zero or negative. */
+typedef struct {
+    char *data;
+    int64_t rows, cols;
+    int64_t row_stride, col_stride;
+    fb_type type;
+    bool swapped; /* big-endian */
+} fb_view;
+
+/* Kernel sets. Functions that return bool return false when memory runs out, having written nothing. */
+
+typedef struct fb_kernel_set fb_kernel_set;
+
+void fb_init(void);
+const char *fb_cpu_name(void); /* empty where the CPU does not say */
+/* The sets that this CPU and OS can run, best first; NULL past the last. */
+const fb_kernel_set *fb_available_set(int index);
+const char *fb_set_name(const fb_kernel_set *set);
+/* The CPUs that Windows lets this process use; 0 on other systems, where Python knows. */
+int fb_windows_cpu_count(void);
+
+/* Conversion */
+
+/* Rounds `source` into the row-major array `target` of a storage type. */
+bool fb_cast(const fb_kernel_set *set, const fb_view *source, fb_type type, bool saturate, void *target);
+
+/* Raises each entry of the row-major grid `peaks` to the largest float32 magnitude of its block, or to NaN.
+ */
+void fb_block_peaks(const fb_kernel_set *set, const fb_view *source, int64_t block_rows, int64_t block_cols,
+                    float *peaks);
+
+/* Packed matrices: create, set the scales if there are any, fill; immutable from then on. */
+
+typedef struct fb_matrix fb_matrix;
+
+/* block_k and block_n are both 0 for a matrix with no scales. Returns NULL when memory runs out. */
+fb_matrix *fb_matrix_create(fb_type type, int64_t k, int64_t n, int64_t block_k, int64_t block_n);
+void fb_matrix_destroy(fb_matrix *matrix);
+/* `grid` is row-major, ceil(k / block_k) by ceil(n / block_n). */
+void fb_matrix_set_scales(fb_matrix *matrix, const float *grid);
+void fb_matrix_get_scales(const fb_matrix *matrix, float *grid);
+/* With `quantize`, stores the finite `source` divided by the scales. Without, rounds it to the matrix's type,
+ * or keeps its bits if it has that type. */
+bool fb_matrix_fill(const fb_kernel_set *set, fb_matrix *matrix, const fb_view *source, bool quantize);
+bool fb_matrix_has_infinity(const fb_matrix *matrix);
+int64_t fb_matrix_bytes(const fb_matrix *matrix);
+/* Copies columns `first` to `first + target->cols` into a native-endian view of the matrix's type. */
+void fb_matrix_get_codes(const fb_matrix *matrix, int64_t first, const fb_view *target);
+/* The same columns as code * scale, into a float32 view. */
+void fb_matrix_get_values(const fb_matrix *matrix, int64_t first, const fb_view *target);
+
+/* Another library's threads: runs function(data) on up to `threads` of them, the caller included, and returns
+ * when all are done. GOMP_parallel is such a function, with `flags` 0. */
+typedef void fb_team(void (*function)(void *), void *data, unsigned threads, unsigned flags);
+
+/* out = activation(alpha * (a @ b) + beta * out + bias) */
+typedef struct {
+    fb_view a;
+    const fb_matrix *b;
+    fb_view out;  /* float32, float16 or bfloat16; overlaps nothing */
+    fb_view bias; /* one row; data is NULL for none */
+    float alpha, beta;
+    fb_activation activation;
+    bool allow_bfloat16;
+    int threads;
+    fb_team *team; /* NULL for our own pool */
+} fb_product;
+
+bool fb_gemm(const fb_kernel_set *set, const fb_product *product);
+
+#endif

@@ -1,0 +1,87 @@
+/* The parts of the GEMM driver. Its loops, from the outside in:
+ *
+ *     task    a block of rows by a block of panels; what a thread claims        (plan.c sizes it)
+ *     slab    as much of K as fits in L2 for the task's rows of `a`             (slab.c loads it)
+ *     group   the few panels that are multiplied together                       (gemm.c)
+ *     slice   one FB_CHUNK of the group, which stays in L1                      (slice.c prepares it)
+ *     tile    a few rows of the task by the slice; after the last, the epilogue (output.c)
+ *
+ * None of these sizes but FB_CHUNK affects the result's bits. */
+#ifndef FB_GEMM_H
+#define FB_GEMM_H
+
+#include "view.h"
+
+enum {
+    FB_MAX_BLOCK_ROWS = 384,
+    FB_MAX_GROUP = 16, /* panels */
+    FB_SLICE_FLOATS = 4 * FB_CHUNK * FB_PANEL,
+    FB_SLAB_FLOATS = 128 * 1024,
+    FB_SUMS_FLOATS = 192 * 1024,
+    FB_TILE_FLOATS = FB_MAX_ROWS * FB_MAX_GROUP * FB_PANEL,
+};
+
+typedef struct {
+    int block_rows;
+    int64_t block_panels;
+    int64_t row_blocks, col_blocks;
+    int slab_depth;
+    int threads;
+    bool is_brief;
+} fb_plan;
+
+fb_plan fb_plan_product(const fb_kernel_set *set, const fb_product *product);
+
+typedef struct {
+    float widened[FB_SLICE_FLOATS];
+    float scales[FB_MAX_GROUP * FB_MAX_SEGMENTS * FB_PANEL];
+    float bias[FB_MAX_GROUP * FB_PANEL];
+    float segment_sums[FB_TILE_FLOATS];
+    float result[FB_TILE_FLOATS];
+    float slab[FB_SLAB_FLOATS + FB_MAX_BLOCK_ROWS * 2 * FB_PANEL]; /* with each row's padding */
+    float sums[FB_SUMS_FLOATS];
+} fb_gemm_scratch;
+
+/* Rows of `a` as the tiles take them, and the way to the weights that goes with them. */
+typedef struct {
+    fb_window window;
+    const float *data;
+    ptrdiff_t stride;
+    fb_route route;
+    bool widens; /* the weights are decoded into scratch, not in registers */
+    bool is_dot; /* `data` holds pairs of bfloat16 */
+} fb_slab;
+
+/* What one thread works with. */
+typedef struct {
+    const fb_kernel_set *set;
+    const fb_product *product;
+    fb_gemm_scratch *scratch;
+    fb_slab slab;
+} fb_worker;
+
+/* Whether scales multiply each weight, as opposed to partial sums. */
+FB_INLINE bool fb_scales_each_weight(const fb_matrix *b) {
+    return b->grid_rows > 1 && b->block_k % FB_TUNED_BLOCK;
+}
+
+void fb_load_slab(fb_worker *worker, fb_window window);
+
+/* Fills in the weights, segments and scales of `tile`, and returns the kernel that can read them. */
+fb_multiply_kernel *fb_prepare_slice(const fb_worker *worker, int64_t panel, int panels, int64_t k,
+                                     fb_tile *tile);
+
+/* Whether the sums of these panels are the result as they are, and can be stored straight into `out`. */
+bool fb_sums_are_result(const fb_product *product, int64_t panel, int panels);
+/* The bias of these panels as floats, padded; NULL if there is none. */
+const float *fb_load_bias(const fb_worker *worker, int64_t panel, int panels);
+/* Applies the epilogue to a tile's sums and writes the result to `out`. */
+void fb_finish_tile(const fb_worker *worker, fb_strips sums, const float *bias, int64_t row, int rows,
+                    int64_t panel, int panels);
+
+FB_INLINE fb_strips fb_out_strips(const fb_view *out, int64_t row, int64_t panel) {
+    return (fb_strips){(float *)fb_view_at(out, row, panel * FB_PANEL), (ptrdiff_t)(out->row_stride / 4),
+                       FB_PANEL};
+}
+
+#endif

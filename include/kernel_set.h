@@ -1,0 +1,101 @@
+/* The contract between the portable drivers and the kernels. kernels/body.h implements it once for all ISAs.
+ * No kernel touches a byte outside the ranges that it is given, and none needs aligned pointers. */
+#ifndef FB_KERNEL_SET_H
+#define FB_KERNEL_SET_H
+
+#include "matrix.h"
+
+enum { FB_MAX_ROWS = 6, FB_MAX_SEGMENTS = FB_CHUNK / FB_TUNED_BLOCK };
+
+/* Rows of FB_PANEL floats in one or more panels. Strides are in floats. */
+typedef struct {
+    float *data;
+    ptrdiff_t row_stride, panel_stride;
+} fb_strips;
+
+/* One chunk of K for a few rows and panels. The chunk is cut into segments where the scale changes, and
+ *
+ *     sums = addend
+ *     for each segment s, in order:
+ *         chain = 0
+ *         for each k of s, in order: chain = fma(a[k], w[k], chain)
+ *         sums = fma(chain, scale[s], sums)
+ *
+ * Every kernel set keeps this order, which is why they give the same bits. */
+typedef struct {
+    const float *a; /* pairs of bfloat16 for the dot decoders */
+    ptrdiff_t a_stride;
+    const uint8_t *weights;
+    ptrdiff_t panel_stride;     /* bytes */
+    const fb_code_table *table; /* for the table decoders */
+    int segments;
+    int steps[FB_MAX_SEGMENTS]; /* each segment's length, in FB_STEP */
+    fb_strips scales;           /* a row for each segment */
+    fb_strips addend, sums;     /* may be the same */
+
+    /* For each cache line of weights that it reads, the tile prefetches one and moves on by `ahead_step`. */
+    uintptr_t ahead;
+    ptrdiff_t ahead_step, ahead_panel_stride;
+} fb_tile;
+
+typedef void fb_multiply_kernel(const fb_tile *tile, int rows, int panels);
+
+/* Decodes `steps` of one panel into the layout of FB_DECODE_F32 or, for a dot decoder, FB_DECODE_DOT_BF16.
+ * `factor` is 2^gain, so the values are the true ones. */
+typedef void fb_widen_kernel(const uint8_t *weights, const fb_code_table *table, int steps, float factor,
+                             float *target);
+
+typedef struct {
+    fb_multiply_kernel *multiply; /* decodes in registers; NULL if the set lacks it */
+    fb_widen_kernel *widen;
+    int most_rows; /* beyond this, decoding once into scratch beats decoding for each tile */
+} fb_decoder_kernels;
+
+/* result = activation(alpha * sums + beta * result + bias) */
+typedef struct {
+    fb_strips sums, result; /* may be the same, if beta is 0 */
+    const float *bias;      /* FB_PANEL for each panel, or NULL */
+    float alpha, beta;
+    fb_activation activation;
+} fb_epilogue;
+
+/* Rows of FB_PANEL lanes on their way into a panel. */
+typedef struct {
+    const float *lanes;
+    ptrdiff_t stride;
+    int rows;              /* a multiple of FB_STEP */
+    bool are_codes;        /* else floats, to be rounded */
+    const float *divisors; /* if not NULL, the floats are divided by these, and saturate */
+    ptrdiff_t divisor_stride;
+} fb_panel_piece;
+
+struct fb_kernel_set {
+    const char *name;
+    int tile_rows;                    /* the tallest tile */
+    int tile_panels[FB_MAX_ROWS + 1]; /* the best width for each height */
+    fb_decoder_kernels decoders[FB_DECODER_COUNT];
+    void (*add)(const fb_strips *a, const fb_strips *b, const fb_strips *sums, int rows, int panels);
+    void (*finish)(const fb_epilogue *epilogue, int rows, int panels);
+
+    /* Runs of a storage type to and from floats. `encode` may work in place. */
+    void (*decode)(fb_type type, const void *source, int64_t count, float *target);
+    void (*encode)(fb_type type, bool saturate, const void *floats, int64_t count, void *target);
+    /* Runs of 1- or 2-byte codes to the low bits of 32-bit lanes. */
+    void (*spread)(int size, const void *source, int64_t count, float *lanes);
+    /* target[c][r] = source[r][c], for 32-bit elements. The source's stride is in bytes. */
+    void (*transpose)(const char *source, int64_t source_stride, int rows, int cols, float *target,
+                      ptrdiff_t target_stride);
+
+    /* The largest magnitude, as bits, among which NaN is larger than infinity. */
+    uint32_t (*peak)(const void *floats, int64_t count);
+    /* peaks[i] = the larger of peaks[i] and |floats[i]|, in the same sense. */
+    void (*raise_peaks)(const void *floats, int64_t count, float *peaks);
+    /* target[i] = floats[i] * factor, in place or not. Returns the peak of `floats`. */
+    uint32_t (*amplify)(const float *floats, int64_t count, float factor, float *target);
+    /* Multiplies `rows` of FB_PANEL floats by a row of factors. */
+    void (*scale_rows)(float *values, int rows, const float *factors);
+
+    void (*pack_panel)(fb_type type, const fb_panel_piece *piece, uint8_t *target);
+};
+
+#endif

@@ -1,0 +1,87 @@
+/* The one kernel body. A source file names its set, includes one header of simd/, and then this. */
+#include "kernel_set.h"
+
+#include "kernels/lanes.h"
+
+#include "kernels/convert.h"
+#include "kernels/decode.h"
+#include "kernels/multiply.h"
+
+#include "kernels/finish.h"
+
+/* Each decoder gets its own copy of the tile, or of the widening loop. */
+#define MULTIPLY_KERNEL(name)                                                                                \
+    static void multiply_##name(const fb_tile *tile, int rows, int panels) {                                 \
+        multiply(FB_DECODE_##name, rows, panels, tile);                                                      \
+    }
+#define WIDEN_KERNEL(name)                                                                                   \
+    static void widen_##name(const uint8_t *weights, const fb_code_table *table, int steps, float factor,    \
+                             float *target) {                                                                \
+        widen(FB_DECODE_##name, weights, table, steps, factor, target);                                      \
+    }
+
+#if MOST_ROWS_IN_REGISTERS
+#define KERNELS(name) MULTIPLY_KERNEL(name) WIDEN_KERNEL(name)
+#define ROW(name) [FB_DECODE_##name] = {multiply_##name, widen_##name, MOST_ROWS_IN_REGISTERS}
+#else
+#define KERNELS(name) WIDEN_KERNEL(name)
+#define ROW(name) [FB_DECODE_##name] = {NULL, widen_##name, 0}
+#endif
+
+/* clang-format off */
+MULTIPLY_KERNEL(F32)
+KERNELS(F16)
+KERNELS(BF16)
+#ifdef HAS_TABLE
+KERNELS(TABLE)
+#else
+KERNELS(E4_HALF)
+KERNELS(E5_HALF)
+KERNELS(E5FNUZ_HALF)
+#endif
+#ifdef MOST_ROWS_BY_SHIFT
+MULTIPLY_KERNEL(E4_SHIFT)
+MULTIPLY_KERNEL(E5_SHIFT)
+#endif
+#ifdef HAS_DOT
+MULTIPLY_KERNEL(DOT_BF16)
+KERNELS(DOT_TABLE)
+#endif
+
+const fb_kernel_set SET = {
+    .name = SET_NAME,
+    .tile_rows = TILE_ROWS,
+    .tile_panels = {0, TILE_PANELS(1), TILE_PANELS(2), TILE_PANELS(3), TILE_PANELS(4), TILE_PANELS(5), TILE_PANELS(6)},
+    .decoders = {
+        [FB_DECODE_F32] = {multiply_F32, NULL, INT32_MAX},
+        ROW(F16),
+        ROW(BF16),
+#ifdef HAS_TABLE
+        ROW(TABLE),
+#else
+        ROW(E4_HALF),
+        ROW(E5_HALF),
+        ROW(E5FNUZ_HALF),
+#endif
+#ifdef MOST_ROWS_BY_SHIFT
+        [FB_DECODE_E4_SHIFT] = {multiply_E4_SHIFT, NULL, MOST_ROWS_BY_SHIFT},
+        [FB_DECODE_E5_SHIFT] = {multiply_E5_SHIFT, NULL, MOST_ROWS_BY_SHIFT},
+#endif
+#ifdef HAS_DOT
+        [FB_DECODE_DOT_BF16] = {multiply_DOT_BF16, NULL, INT32_MAX},
+        ROW(DOT_TABLE),
+#endif
+    },
+    .add = add_strips,
+    .finish = finish,
+    .decode = decode,
+    .encode = encode,
+    .spread = spread,
+    .transpose = transpose,
+    .peak = peak,
+    .raise_peaks = raise_peaks,
+    .amplify = amplify,
+    .scale_rows = scale_rows,
+    .pack_panel = pack_panel,
+};
+/* clang-format on */

@@ -1,0 +1,173 @@
+/* Floats to codes and back, exactly, for every storage type. */
+
+/* The ways to convert. `kind` is a constant wherever it is a parameter. */
+typedef enum { AS_FLOAT32, AS_BFLOAT16, AS_FLOAT16, AS_E4M3, AS_E5M2 } code_kind;
+
+static code_kind kind_of(fb_type type) {
+    const fb_format *format = &fb_formats[type];
+    if (format->size == 1)
+        return format->mantissa_bits == 3 ? AS_E4M3 : AS_E5M2;
+    return type == FB_FLOAT32 ? AS_FLOAT32 : type == FB_BFLOAT16 ? AS_BFLOAT16 : AS_FLOAT16;
+}
+
+FB_INLINE int kind_size(code_kind kind) { return kind == AS_FLOAT32 ? 4 : kind <= AS_FLOAT16 ? 2 : 1; }
+
+/* Bits of a float32's mantissa that the kind lacks. */
+FB_INLINE int dropped_bits(code_kind kind) {
+    return kind == AS_FLOAT32    ? 0
+           : kind == AS_BFLOAT16 ? 16
+           : kind == AS_FLOAT16  ? 13
+           : kind == AS_E4M3     ? 20
+                                 : 21;
+}
+
+/* A format's constants, in the form that the loops want. */
+typedef struct {
+    uint32_t smallest_normal; /* as float32 bits */
+    uint32_t ceiling;         /* larger magnitudes are rounded as if they were this one */
+    uint32_t max_code, nan_code;
+    uint32_t first_special; /* the float32 bits of the code after max_code */
+    bool has_negative_zero;
+} code_limits;
+
+static code_limits limits_of(fb_type type, bool saturate) {
+    const fb_format *format = &fb_formats[type];
+    code_limits limits;
+    limits.smallest_normal = fb_power_of_two_bits(1 - format->bias);
+    /* Had the exponents no end, the code after the largest would be a number: the one that overflow rounds
+     * to. */
+    uint32_t ceiling_code = format->max_code + !saturate;
+    limits.ceiling = (ceiling_code << (23 - format->mantissa_bits)) + limits.smallest_normal - (1u << 23);
+    limits.max_code = format->max_code;
+    limits.nan_code = format->nan_code;
+    limits.first_special = format->has_infinity ? FB_INFINITY_BITS : FB_NAN_BITS;
+    limits.has_negative_zero = format->nan_code != 1u << (8 * format->size - 1);
+    return limits;
+}
+
+/* Rounds a magnitude that is at most the ceiling to the nearest code, ties to even. */
+FB_INLINE vec round_magnitude(code_kind kind, const code_limits *limits, vec magnitude) {
+    const int dropped = dropped_bits(kind);
+    if (kind == AS_FLOAT32)
+        return magnitude;
+    if (kind == AS_BFLOAT16) {
+        vec odd = vec_and(vec_shift_right(magnitude, 16), vec_splat_bits(1));
+        return vec_shift_right(vec_add_bits(vec_add_bits(magnitude, odd), vec_splat_bits(0x7fff)), 16);
+    }
+    /* Adding a power of two whose last bit is the code's last bit lets the FPU round, subnormals included. */
+    vec smallest_normal = vec_splat_bits(limits->smallest_normal);
+    vec binade = vec_max_bits(vec_and(magnitude, vec_splat_bits(FB_INFINITY_BITS)), smallest_normal);
+    vec rounder = vec_add_bits(binade, vec_splat_bits((uint32_t)dropped << 23));
+    vec significand = vec_sub_bits(vec_add(magnitude, rounder), rounder);
+    return vec_add_bits(significand, vec_shift_right(vec_sub_bits(binade, smallest_normal), dropped));
+}
+
+FB_INLINE vec floats_to_codes(code_kind kind, const code_limits *limits, vec x) {
+    vec magnitude = vec_abs(x);
+    vec code = round_magnitude(kind, limits, vec_min_bits(magnitude, vec_splat_bits(limits->ceiling)));
+    code = vec_if_greater_bits(magnitude, vec_splat_bits(FB_INFINITY_BITS), vec_splat_bits(limits->nan_code),
+                               code);
+    vec sign = vec_shift_right(vec_sub_bits(x, magnitude), 32 - 8 * kind_size(kind));
+    if (kind_size(kind) == 1 && !limits->has_negative_zero)
+        sign = vec_min_bits(sign, vec_shift_left(code, 7));
+    return vec_or(code, sign);
+}
+
+FB_INLINE vec codes_to_floats(code_kind kind, const code_limits *limits, vec code) {
+    vec shifted = vec_shift_left(code, 32 - 8 * kind_size(kind));
+    if (kind == AS_FLOAT32 || kind == AS_BFLOAT16)
+        return shifted;
+    vec magnitude = vec_and(code, vec_splat_bits((1u << (8 * kind_size(kind) - 1)) - 1));
+    vec smallest_normal = vec_splat_bits(limits->smallest_normal);
+    /* One exponent too high for a normal number; for a subnormal one, too large by the implicit bit. */
+    vec raised = vec_add_bits(vec_shift_left(magnitude, dropped_bits(kind)), smallest_normal);
+    vec x = vec_min_bits(vec_sub_bits(raised, vec_splat_bits(1u << 23)), vec_sub(raised, smallest_normal));
+    x = vec_if_greater_bits(magnitude, vec_splat_bits(limits->max_code),
+                            vec_splat_bits(limits->first_special), x);
+    x = vec_if_greater_bits(magnitude, vec_splat_bits(limits->max_code + 1), vec_splat_bits(FB_NAN_BITS), x);
+    if (!limits->has_negative_zero) /* the sign bit alone, the lowest integer, is NaN */
+        x = vec_if_greater_bits(shifted, vec_splat_bits(FB_SIGN_BIT), x, vec_splat_bits(FB_NAN_BITS));
+    return vec_or(x, vec_and(shifted, vec_splat_bits(FB_SIGN_BIT)));
+}
+
+FB_INLINE void decode_as(code_kind kind, code_limits limits, const char *source, int64_t count,
+                         float *target) {
+    const int size = kind_size(kind);
+    for (; count >= 16; count -= 16, source += 16 * size, target += 16)
+        vec_store(target, codes_to_floats(kind, &limits, load_lanes(size, source, 16)));
+    if (count)
+        store_lanes(4, target, count, codes_to_floats(kind, &limits, load_lanes(size, source, count)));
+}
+
+FB_INLINE void encode_as(code_kind kind, code_limits limits, const char *floats, int64_t count,
+                         char *target) {
+    const int size = kind_size(kind);
+    for (; count >= 16; count -= 16, floats += 64, target += 16 * size)
+        store_lanes(size, target, 16, floats_to_codes(kind, &limits, vec_load(floats)));
+    if (count)
+        store_lanes(size, target, count, floats_to_codes(kind, &limits, load_lanes(4, floats, count)));
+}
+
+/* Two rows of codes in the packed layout. */
+FB_INLINE void store_row_pair(code_kind kind, vec even, vec odd, uint8_t *target) {
+    const int size = kind_size(kind);
+    if (kind == AS_FLOAT32 || kind == AS_FLOAT16) {
+        store_lanes(size, target, 16, even);
+        store_lanes(size, target + 16 * size, 16, odd);
+    } else {
+        store_lanes(2 * size, target, 16, vec_or(even, vec_shift_left(odd, 8 * size)));
+    }
+}
+
+FB_INLINE void pack_panel_as(code_kind kind, code_limits limits, const fb_panel_piece *source,
+                             uint8_t *target) {
+    const fb_panel_piece piece = *source;
+    for (int row = 0; row < piece.rows; row += 2, target += 2 * FB_PANEL * kind_size(kind)) {
+        vec even = vec_load(piece.lanes + row * piece.stride),
+            odd = vec_load(piece.lanes + (row + 1) * piece.stride);
+        if (kind_size(kind) == 1 && piece.divisors) {
+            even = vec_div(even, vec_load(piece.divisors + row * piece.divisor_stride));
+            odd = vec_div(odd, vec_load(piece.divisors + (row + 1) * piece.divisor_stride));
+        }
+        if (kind != AS_FLOAT32 && !piece.are_codes) {
+            even = floats_to_codes(kind, &limits, even);
+            odd = floats_to_codes(kind, &limits, odd);
+        }
+        store_row_pair(kind, even, odd, target);
+    }
+}
+
+/* Calls `function` with the kind of `type` as a constant. */
+#define WITH_KIND_OF(type, function, ...)                                                                    \
+    switch (kind_of(type)) {                                                                                 \
+    case AS_FLOAT32:                                                                                         \
+        function(AS_FLOAT32, __VA_ARGS__);                                                                   \
+        break;                                                                                               \
+    case AS_BFLOAT16:                                                                                        \
+        function(AS_BFLOAT16, __VA_ARGS__);                                                                  \
+        break;                                                                                               \
+    case AS_FLOAT16:                                                                                         \
+        function(AS_FLOAT16, __VA_ARGS__);                                                                   \
+        break;                                                                                               \
+    case AS_E4M3:                                                                                            \
+        function(AS_E4M3, __VA_ARGS__);                                                                      \
+        break;                                                                                               \
+    default:                                                                                                 \
+        function(AS_E5M2, __VA_ARGS__);                                                                      \
+        break;                                                                                               \
+    }
+
+static void decode(fb_type type, const void *source, int64_t count, float *target) {
+    code_limits limits = limits_of(type, false);
+    WITH_KIND_OF(type, decode_as, limits, source, count, target)
+}
+
+static void encode(fb_type type, bool saturate, const void *floats, int64_t count, void *target) {
+    code_limits limits = limits_of(type, saturate);
+    WITH_KIND_OF(type, encode_as, limits, floats, count, target)
+}
+
+static void pack_panel(fb_type type, const fb_panel_piece *piece, uint8_t *target) {
+    code_limits limits = limits_of(type, piece->divisors != NULL);
+    WITH_KIND_OF(type, pack_panel_as, limits, piece, target)
+}

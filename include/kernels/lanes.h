@@ -1,0 +1,80 @@
+/* Moving and measuring runs of 32-bit lanes, whatever their type. */
+
+FB_INLINE vec vec_abs(vec x) { return vec_and(x, vec_splat_bits(~FB_SIGN_BIT)); }
+
+/* Loads `count` elements of `size` bytes, at most 16, with zeros after them. */
+FB_INLINE vec load_lanes(int size, const void *source, int64_t count) {
+    uint8_t padded[64];
+    if (count < 16) {
+        memset(padded, 0, sizeof padded);
+        source = memcpy(padded, source, (size_t)(count * size));
+    }
+    return size == 4 ? vec_load(source) : size == 2 ? vec_load_u16(source) : vec_load_u8(source);
+}
+
+FB_INLINE void store_lanes(int size, void *target, int64_t count, vec x) {
+    uint8_t padded[64];
+    void *whole = count < 16 ? padded : target;
+    if (size == 4)
+        vec_store(whole, x);
+    else if (size == 2)
+        vec_store_u16(whole, x);
+    else
+        vec_store_u8(whole, x);
+    if (count < 16)
+        memcpy(target, padded, (size_t)(count * size));
+}
+
+FB_INLINE uint32_t largest_lane(vec magnitudes) {
+    int32_t lanes[16], largest = 0;
+    vec_store(lanes, magnitudes);
+    for (int lane = 0; lane < 16; lane++)
+        largest = lanes[lane] > largest ? lanes[lane] : largest;
+    return (uint32_t)largest;
+}
+
+static void spread(int size, const void *source, int64_t count, float *lanes) {
+    for (int64_t i = 0; i < count; i += 16)
+        store_lanes(4, lanes + i, count - i, load_lanes(size, (const char *)source + i * size, count - i));
+}
+
+static uint32_t peak(const void *floats, int64_t count) {
+    vec peaks = vec_splat(0);
+    for (int64_t i = 0; i < count; i += 16)
+        peaks = vec_max_bits(peaks, vec_abs(load_lanes(4, (const char *)floats + 4 * i, count - i)));
+    return largest_lane(peaks);
+}
+
+static void raise_peaks(const void *floats, int64_t count, float *peaks) {
+    for (int64_t i = 0; i < count; i += 16) {
+        vec magnitudes = vec_abs(load_lanes(4, (const char *)floats + 4 * i, count - i));
+        store_lanes(4, peaks + i, count - i, vec_max_bits(magnitudes, load_lanes(4, peaks + i, count - i)));
+    }
+}
+
+static uint32_t amplify(const float *floats, int64_t count, float factor, float *target) {
+    vec peaks = vec_splat(0);
+    for (int64_t i = 0; i < count; i += 16) {
+        vec x = load_lanes(4, floats + i, count - i);
+        peaks = vec_max_bits(peaks, vec_abs(x));
+        store_lanes(4, target + i, count - i, vec_mul(x, vec_splat(factor)));
+    }
+    return largest_lane(peaks);
+}
+
+static void scale_rows(float *values, int rows, const float *factors) {
+    for (vec factor = vec_load(factors); rows > 0; rows--, values += FB_PANEL)
+        vec_store(values, vec_mul(vec_load(values), factor));
+}
+
+static void transpose(const char *source, int64_t source_stride, int rows, int cols, float *target,
+                      ptrdiff_t target_stride) {
+    const int square_rows = rows - rows % TRANSPOSE_SIZE, square_cols = cols - cols % TRANSPOSE_SIZE;
+    for (int row = 0; row < square_rows; row += TRANSPOSE_SIZE)
+        for (int col = 0; col < square_cols; col += TRANSPOSE_SIZE)
+            transpose_square(source + row * source_stride + 4 * col, source_stride,
+                             target + col * target_stride + row, target_stride);
+    for (int row = 0; row < rows; row++)
+        for (int col = row < square_rows ? square_cols : 0; col < cols; col++)
+            memcpy(target + col * target_stride + row, source + row * source_stride + 4 * col, 4);
+}

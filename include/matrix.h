@@ -1,0 +1,51 @@
+/* The packed layout, the same for every kernel set.
+ *
+ * Columns are cut into panels of FB_PANEL. A panel is contiguous and runs along all of K, which is padded
+ * with zeros to a multiple of FB_STEP. Inside it, `run` consecutive k of one column lie side by side (see
+ * fb_format), then comes the next column, then the next run. */
+#ifndef FB_MATRIX_H
+#define FB_MATRIX_H
+
+#include "allocate.h"
+#include "formats.h"
+
+enum {
+    FB_PANEL = 16,
+    FB_STEP = 4,         /* k per turn of the inner loop: one cache line of fp8 */
+    FB_CHUNK = 256,      /* the longest chain of FMAs. Changing it changes every result's bits. */
+    FB_TUNED_BLOCK = 32, /* blocks of a multiple of this many k scale partial sums, not weights */
+};
+
+struct fb_matrix {
+    fb_type type;
+    int64_t k, n;
+    uint8_t *codes;
+    int64_t panel_stride; /* bytes */
+
+    float *scales; /* NULL if there are none; fb_scale_index gives the order */
+    int64_t block_k, block_n, grid_rows, grid_cols;
+
+    /* A bit per column that holds an fp8 NaN. Most decoders read those codes as numbers, so the epilogue
+     * puts the NaN back. */
+    uint16_t *nan_columns;
+    bool has_nan, has_infinity;
+
+    fb_region region; /* holds all of the above */
+};
+
+/* Scales are stored in the order in which a walk down a panel needs them. */
+FB_INLINE int64_t fb_scale_index(const fb_matrix *matrix, int64_t grid_row, int64_t grid_col) {
+    if (matrix->block_n > 1)
+        return grid_col * matrix->grid_rows + grid_row;
+    return (grid_col / FB_PANEL * matrix->grid_rows + grid_row) * FB_PANEL + grid_col % FB_PANEL;
+}
+
+/* Writes the scales of a panel's columns in `count` rows of the grid, FB_PANEL floats for each row. */
+void fb_panel_scales(const fb_matrix *matrix, int64_t panel, int64_t grid_row, int count, float *target);
+
+/* The address of row `k` of a panel, for k a multiple of FB_STEP. */
+FB_INLINE uint8_t *fb_panel_at(const fb_matrix *matrix, int64_t panel, int64_t k) {
+    return matrix->codes + panel * matrix->panel_stride + k * FB_PANEL * fb_formats[matrix->type].size;
+}
+
+#endif

@@ -1,0 +1,22 @@
+/* The thread pool. */
+#ifndef FB_POOL_H
+#define FB_POOL_H
+
+#include "compiler.h"
+#include "fbgemm_py.h"
+
+/* Claims pieces of a job until none are left. It must do the whole job if nobody else turns up. */
+typedef void fb_job(void *context, void *scratch);
+
+/* Runs `job` on the caller and on up to `threads - 1` workers, and returns when all who joined are done.
+ * A `brief` job is over too soon to be worth waking a parked worker for. */
+void fb_pool_run(fb_job *job, void *context, void *scratch, int threads, bool brief);
+
+/* The same on borrowed threads, for hosts whose own pool would spin on the cores that ours needs. */
+void fb_team_run(fb_team *team, fb_job *job, void *context, void *scratch, int threads);
+
+/* For os.h. */
+void fb_pool_work(void *scratch);
+void fb_pool_forget_workers(void);
+
+#endif

@@ -1,0 +1,76 @@
+"""Builds the extension. Only the kernel files get instruction-set flags, so the rest runs on any CPU."""
+
+import os
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from glob import glob
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+AVX2 = ["-mavx2", "-mfma", "-mf16c"]
+AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
+X86_FLAGS = {
+    "isa_avx2": {"unix": AVX2, "msvc": ["/arch:AVX2"]},
+    "isa_avx512": {"unix": AVX512, "msvc": ["/arch:AVX512"]},
+    "isa_avx512_vbmi": {"unix": [*AVX512, "-mavx512vbmi"], "msvc": ["/arch:AVX512"]},
+    "isa_avx512_bf16": {"unix": [*AVX512, "-mavx512vbmi", "-mavx512bf16"], "msvc": ["/arch:AVX512"]},
+}
+COMMON_FLAGS = {
+    "unix": ["-std=gnu11", "-O3", "-g0", "-ffp-contract=off", "-fno-fast-math", "-fvisibility=hidden"],
+    # Whole-program optimisation could move AVX code into the files that every CPU runs.
+    "msvc": ["/std:c11", "/O2", "/GL-", "/fp:precise"],
+}
+STRICT_FLAGS = {"unix": ["-Wall", "-Wextra", "-Wshadow", "-Wvla", "-Werror"], "msvc": ["/W3", "/WX"]}
+
+# The stable ABI does not cover free-threaded Python.
+ABI3 = not sysconfig.get_config_var("Py_GIL_DISABLED")
+
+
+class BuildWithPerFileFlags(build_ext):
+    def isa_flags(self, source: str, family: str) -> list[str]:
+        flags = X86_FLAGS.get(Path(source).stem, {}).get(family, [])
+        if self.plat_name.startswith("macosx"):  # one command may compile for both architectures
+            return [part for flag in flags for part in ("-Xarch_x86_64", flag)]
+        return flags if self.plat_name.endswith(("x86_64", "amd64")) else []
+
+    def build_extension(self, ext: Extension) -> None:
+        family = "msvc" if self.compiler.compiler_type == "msvc" else "unix"
+        flags = COMMON_FLAGS[family] + (STRICT_FLAGS[family] if os.environ.get("FBGEMM_WERROR") else [])
+        if family == "msvc" and not self.compiler.initialized:
+            self.compiler.initialize()
+
+        def compile_one(source: str) -> str:
+            extra = flags + self.isa_flags(source, family)
+            return self.compiler.compile([source], self.build_temp, None, ["include"], extra_postargs=extra)[
+                0
+            ]
+
+        self.mkpath(os.path.join(self.build_temp, "csrc"))
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            ext.extra_objects = list(pool.map(compile_one, sorted(glob("csrc/*.c"))))
+        ext.extra_compile_args = flags
+        if family == "unix":
+            ext.extra_link_args = ["-pthread"]
+            ext.libraries = ["m"]
+        super().build_extension(ext)
+
+
+extension = Extension(
+    "fbgemm_py._kernels",
+    ["fbgemm_py/_kernels.pyx"],
+    include_dirs=["include", numpy.get_include()],
+    depends=sorted(glob("csrc/*.c") + glob("include/**/*.h", recursive=True)),
+    define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")]
+    + ([("Py_LIMITED_API", "0x030B0000")] if ABI3 else []),
+    py_limited_api=ABI3,
+)
+
+setup(
+    ext_modules=cythonize([extension], build_dir="build"),
+    cmdclass={"build_ext": BuildWithPerFileFlags},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}} if ABI3 else {},
+)

@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+
+import fbgemm_py as fb
+
+
+def pytest_report_header():
+    return f"kernel sets: {', '.join(fb.available_isas())}"
+
+
+@pytest.fixture(autouse=True)
+def restore_settings():
+    isa, threads = fb.get_isa(), fb.get_num_threads()
+    yield
+    fb.set_isa(isa)
+    fb.set_num_threads(threads)
+
+
+@pytest.fixture(params=fb.available_isas())
+def isa(request, restore_settings):
+    """Runs the test once on each kernel set that this CPU has."""
+    fb.set_isa(request.param)
+    return request.param
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

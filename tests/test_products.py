@@ -1,0 +1,109 @@
+"""Products of small integers, which must be exactly right."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import fbgemm_py as fb
+
+from reference import FP8, STORAGE, dtype_of, expand, grid_shape, small_integers, wide
+
+# Around the tiles' heights, the limits of decoding in registers, the panels, steps, chunks and slabs.
+ROWS = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 36, 37]
+COLUMNS = [1, 15, 16, 17, 31, 33, 48, 63, 64, 65, 129]
+DEPTHS = [1, 2, 3, 4, 5, 31, 32, 33, 255, 256, 257, 513]
+EDGE_SHAPES = (
+    [(m, 81, 37) for m in ROWS]
+    + [(m, n, 9) for m in (1, 7) for n in COLUMNS]
+    + [(m, 17, k) for m in (2, 7) for k in DEPTHS]
+)
+BLOCKS = [
+    "tensor",
+    "channel",
+    (128, 128),
+    (32, 1),
+    (64, 16),
+    (96, 24),
+    (256, 5),
+    (512, 1),
+    (1, 1),
+    (3, 7),
+    (48, 1),
+]
+
+
+@pytest.mark.parametrize("weight_type", STORAGE)
+@pytest.mark.parametrize("activation_type", STORAGE)
+def test_every_pair_of_types_around_every_tile_edge(isa, rng, activation_type, weight_type):
+    for m, n, k in EDGE_SHAPES:
+        a, b = small_integers(rng, (m, k), activation_type), small_integers(rng, (k, n), weight_type)
+        result = fb.packed_gemm(a, fb.pack(b))
+        assert result.dtype == np.float32
+        assert_array_equal(result, wide(a) @ wide(b), err_msg=f"{m}x{n}x{k}")
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("weight_type", STORAGE)
+def test_random_shapes_overwrite_nan_in_out(isa, rng, weight_type, order, precision):
+    for _ in range(12):
+        m, n, k = rng.integers(1, [45, 150, 600])
+        a, b = small_integers(rng, (m, k)), small_integers(rng, (k, n), weight_type)
+        out = np.full((m, n), np.nan, np.float32)
+        assert fb.packed_gemm(a, fb.pack(b.copy(order)), out=out, precision=precision) is out
+        assert_array_equal(out, wide(a) @ wide(b), err_msg=f"{m}x{n}x{k}")
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("block", BLOCKS, ids=str)
+@pytest.mark.parametrize("weight_type", FP8)
+def test_each_scale_meets_its_own_block(isa, rng, weight_type, block, precision):
+    k, n = 601, 150
+    codes = small_integers(rng, (k, n), weight_type)
+    scale = rng.integers(-7, 8, grid_shape(block, (k, n))).astype(np.float32) / 4
+    weights = wide(codes) * expand(scale, block, (k, n))
+    packed = fb.pack_quantized(codes, scale, block=block)
+    assert_array_equal(packed.unpack(), weights)
+    for m in (1, 4, 38):
+        a = small_integers(rng, (m, k))
+        assert_array_equal(fb.packed_gemm(a, packed, precision=precision), wide(a) @ weights)
+
+
+@pytest.mark.parametrize("magnitude", [1, 2.0**8, 2.0**17, 2.0**100, 2.0**-130])
+@pytest.mark.parametrize("weight_type", FP8)
+def test_every_decoder_that_the_size_of_a_can_select(isa, rng, weight_type, magnitude):
+    b = small_integers(rng, (70, 83), weight_type)
+    packed = fb.pack(b)
+    for m in ROWS:
+        a = small_integers(rng, (m, 70)) * np.float32(magnitude)
+        assert_array_equal(a @ packed, wide(a) @ wide(b))
+
+
+@pytest.mark.parametrize(
+    "shape", [(800, 40, 700), (130, 1700, 1100), (1, 70, 140_000), (20, 70, 14_000)], ids=str
+)
+@pytest.mark.parametrize("weight_type", ["float32", "float8_e4m3fn"])
+def test_products_of_several_tasks_and_slabs(isa, rng, weight_type, shape):
+    m, n, k = shape
+    a, b = small_integers(rng, (m, k)), small_integers(rng, (k, n), weight_type)
+    expected, packed = wide(a) @ wide(b), fb.pack(b)
+    for threads in (1, 3):
+        assert_array_equal(fb.packed_gemm(a, packed, threads=threads), expected)
+
+
+@pytest.mark.parametrize("leading", [(), (1,), (2, 3), (2, 1, 3), (2, 0, 3)], ids=str)
+def test_leading_axes_are_kept(rng, leading):
+    a, b = small_integers(rng, (*leading, 5)), small_integers(rng, (5, 7))
+    result = a @ fb.pack(b)
+    assert result.shape == (*leading, 7)
+    assert_array_equal(result, a @ b)
+
+
+@pytest.mark.parametrize("shape", [(0, 3, 4), (2, 0, 4), (2, 3, 0), (0, 0, 0)], ids=str)
+@pytest.mark.parametrize("weight_type", STORAGE)
+def test_empty_products_leave_the_bias(isa, weight_type, shape):
+    m, n, k = shape
+    bias = np.arange(n, dtype=np.float32)
+    result = fb.packed_gemm(np.ones((m, k)), fb.pack(np.ones((k, n)), dtype_of(weight_type)), bias=bias)
+    assert result.shape == (m, n)
+    assert_array_equal(result, np.broadcast_to(bias, (m, n)))
