@@ -97,9 +97,7 @@ def _print_row(row: dict[str, Any]) -> None:
 def _report(args: argparse.Namespace, threads: int, process: ProcessPoolExecutor) -> None:
     blas = process.submit(_blas_name).result()
     if not args.json:
-        print(
-            f"fbgemm_py {__version__} ({get_isa()}) and NumPy float32 ({blas}), {cpu_name()}, {threads} thread(s)"
-        )
+        print(f"fbgemm_py ({get_isa()}) and NumPy float32 ({blas}) on {cpu_name()}, {threads} thread(s).")
         print(f"Medians of interleaved runs. Cold rows rotate through {COLD_BYTES >> 20} MB of weights.\n")
         print(
             f"{'M x N x K':<17}{'cache':<7}{'weights':<19}{'NumPy us':>10}{'packed us':>11}{'speed-up':>10}"

@@ -50,7 +50,7 @@ def _is_float(array: Array) -> bool:
 
 
 def checked_grid(scale: Any, shape: tuple[int, ...], block: Block | None) -> tuple[Array, Block]:
-    """The user's scales as a new float32 grid, and their block, which is inferred only where it is certain."""
+    """The user's scales as a new float32 grid, and their block, inferred only where it is certain."""
     given = as_any_array(scale, "scale")
     if not _is_float(given):
         raise TypeError(f"scale has elements of type {given.dtype}, but must be of a floating-point type")

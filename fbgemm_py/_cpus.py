@@ -18,7 +18,7 @@ def _unescape(path: str) -> str:
 
 
 def _cgroup_folders(proc: Path) -> Iterator[tuple[str, Path]]:
-    """The file system and folder of this process's CPU cgroups, and of their ancestors, whose limits apply too."""
+    """The file system and folder of our CPU cgroups and of their ancestors, whose limits apply too."""
     own_groups = {}
     for line in os.fsdecode((proc / "cgroup").read_bytes()).splitlines():
         _, controllers, group = line.split(":", 2)

@@ -175,7 +175,8 @@ cdef class Matrix:
         cdef c.fb_view view
         if not describe(target, &view) or view.rows != self.k or not 0 <= first <= self.n - view.cols:
             raise IndexError(f"cannot read {target.shape} from column {first} of ({self.k}, {self.n})")
-        if view.type != (c.FB_FLOAT32 if as_values else self.type) or view.swapped or not target.flags.writeable:
+        if (view.type != (c.FB_FLOAT32 if as_values else self.type) or view.swapped
+                or not target.flags.writeable):
             raise TypeError(f"cannot read into this array of {target.dtype}")
         with nogil:
             if as_values:

@@ -109,7 +109,8 @@ class PackedMatrix:
         return _kernels.gemm(as_array(a, "a"), self._native)
 
     def __repr__(self) -> str:
-        return f"PackedMatrix(shape={self.shape}, dtype={self._dtype}, block={self._block!r}, nbytes={self.nbytes})"
+        details = f"shape={self.shape}, dtype={self._dtype}, block={self._block!r}, nbytes={self.nbytes}"
+        return f"PackedMatrix({details})"
 
     def __copy__(self) -> Self:
         return self

@@ -19,7 +19,7 @@ def may_overlap(a: Array, b: Array) -> bool:
 
 
 def _overlaps_itself(array: Array) -> bool:
-    """Two elements that overlap first differ on some axis, and can be slid back until one has index 0 there."""
+    """Overlapping elements first differ on some axis, and can be slid back until one has index 0 there."""
     while array.ndim:
         if may_overlap(array[:1], array[1:]):
             return True

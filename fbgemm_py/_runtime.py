@@ -18,7 +18,7 @@ def checked_thread_count(count: Any, argument: str) -> int:
         count = operator.index(count)
     if not 1 <= count <= MOST_THREADS:
         raise ValueError(f"{argument} is {count}, but must be from 1 to {MOST_THREADS}")
-    return count
+    return int(count)
 
 
 def get_num_threads() -> int:
