@@ -1,0 +1,62 @@
+"""The shapes, and who is timed on each."""
+
+from typing import NamedTuple
+
+E4M3 = "e4m3fn"
+FP32_PEERS = ("NumPy", "NumPy (N, K)", "torch", "torch packed", "oneDNN", "ONNX Runtime")
+NARROW_PEERS = ("FBGEMM fp16", "oneDNN bf16", "NumKong fp8")
+EVERYONE = (*FP32_PEERS, *NARROW_PEERS, "fp32", E4M3, "bf16 dot")
+OTHER_FP8 = ("e5m2", "e4m3fnuz", "e5m2fnuz", "e4m3b11fnuz")
+BLOCKED = ("e4m3fn 128x128", "e4m3fn 32x1")
+
+
+class Case(NamedTuple):
+    group: str
+    m: int
+    n: int
+    k: int
+    contenders: tuple[str, ...] = EVERYONE
+    cold: bool = False
+
+    @property
+    def shape(self) -> str:
+        return f"{self.m}x{self.n}x{self.k}"
+
+
+_LAYERS = {  # (N, K)
+    "GPT-2": [(2304, 768), (768, 768), (3072, 768), (768, 3072)],
+    "BERT-large": [(1024, 1024), (4096, 1024), (1024, 4096)],
+    "Llama 7B": [(4096, 4096), (11008, 4096), (4096, 11008)],
+}
+_AWKWARD = {
+    "narrow": [(512, 1, 1024), (256, 4, 1024), (256, 10, 512), (512, 32, 1024), (1, 32, 4096)],
+    "short": [(512, 512, 8), (256, 1024, 32), (1024, 256, 64), (1, 4096, 32)],
+    "odd": [(3, 127, 129), (7, 1001, 333), (37, 515, 1023), (131, 257, 769)],
+}
+_ROWS = (1, 4, 16, 64, 512)
+_TYPES = (E4M3, *OTHER_FP8, *BLOCKED, "e4m3fn large a", "fp16", "bf16", "fp32", "read")
+_FUSED = ("fp32", "fp32 bias gelu", E4M3, "e4m3fn bias gelu")
+_THREADED = ("fp32", "fp32 2 threads", E4M3, "e4m3fn 2 threads")
+
+CASES = [
+    *(Case("512x512", m, 512, 512) for m in (1, 2, 4, 8, 16, 32, 64, 128)),
+    *(
+        Case(model, m, n, k, (*EVERYONE, "read" if m == 1 else "peak"), cold=m <= 64)
+        for model, layers in _LAYERS.items()
+        for n, k in layers
+        for m in _ROWS
+    ),
+    *(Case("types", m, 4096, 4096, _TYPES, cold=m <= 64) for m in _ROWS),
+    *(Case(group, *shape) for group, shapes in _AWKWARD.items() for shape in shapes),
+    Case("call", 1, 64, 64, ("NumPy", "fp32", E4M3)),
+    *(Case("fused", m, 3072, 768, _FUSED) for m in (1, 16, 128)),
+    *(
+        Case("threads", *shape, _THREADED)
+        for shape in [(512, 2048, 2048), (128, 3072, 768), (4096, 64, 1024)]
+    ),
+    *(
+        Case("threads small", *shape, _THREADED)
+        for shape in [(1, 256, 256), (1, 512, 512), (4, 768, 768), (32, 128, 256)]
+    ),
+    Case("threads small", 1, 4096, 4096, _THREADED, cold=True),
+]

@@ -1,0 +1,49 @@
+"""Calls that take as long as reading the weights, or multiplying at the FMA peak, and do nothing else."""
+
+import ctypes
+import os
+import shlex
+import subprocess
+import tempfile
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+
+import fbgemm_py as fb
+from fbgemm_py._timing import COLD_BYTES, Calls
+
+_FLAGS = {
+    "avx2": ["-mavx2", "-mfma", "-mf16c"],
+    "avx512": ["-mfma", "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"],
+}
+_SINK = (ctypes.c_float * 16)()
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    isa = fb.get_isa().partition("_")[0]
+    source = Path(__file__).with_name("limits.c")
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["-O3", "-shared", "-fPIC", f"-I{source.parents[2] / 'include'}", *_FLAGS.get(isa, [])]
+        command = [*shlex.split(os.environ.get("CC", "cc")), *flags, f'-DSIMD_HEADER="simd/{isa}.h"', source]
+        subprocess.run([*command, "-o", f"{folder}/limits.so"], check=True)
+        return ctypes.CDLL(f"{folder}/limits.so")
+
+
+@cache
+def _cold_memory() -> np.ndarray:
+    return np.ones(COLD_BYTES + 4096, np.uint8)  # NumPy asks for huge pages at this size, as packing does
+
+
+def read_calls(nbytes: int) -> Calls:
+    start = -(-_cold_memory().ctypes.data // 4096) * 4096
+    addresses = range(start, start + COLD_BYTES - nbytes + 1, nbytes)
+    return [
+        partial(_library().read_memory, ctypes.c_void_p(at), ctypes.c_int64(nbytes), _SINK)
+        for at in addresses
+    ]
+
+
+def peak_calls(multiply_adds: int) -> Calls:
+    return [partial(_library().multiply_add, ctypes.c_int64(multiply_adds), ctypes.c_float(1e-3), _SINK)]
