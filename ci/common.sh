@@ -1,0 +1,86 @@
+# Sourced by the scripts in this folder. Each of them runs alone, and installs what it needs.
+set -euo pipefail
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# Environments and builds stay outside the checkout, where its unbuilt package cannot shadow them.
+WORK=${FBGEMM_CI_WORK:-${XDG_CACHE_HOME:-$HOME/.cache}/fbgemm-py-ci}
+mkdir -p "$WORK"
+export FBGEMM_WERROR=1
+
+fail() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+# with_lock NAME COMMAND...: steps run side by side only on Linux, which has flock.
+with_lock() (
+    exec 9>"$WORK/$1.lock"
+    if command -v flock >/dev/null; then flock 9; fi
+    "${@:2}"
+)
+
+apt_install() {
+    local as_root=(env DEBIAN_FRONTEND=noninteractive)
+    [ "$(id -u)" = 0 ] || as_root=(sudo "${as_root[@]}")
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" apt-get install -qq --no-install-recommends "$@" >/dev/null
+}
+
+need_packages() {
+    local package
+    for package in "$@"; do
+        if [[ $(dpkg-query -W -f '${Status}' "$package" 2>/dev/null) != *"ok installed" ]]; then
+            with_lock apt apt_install "$@"
+            return
+        fi
+    done
+}
+
+# scripts_of ENVIRONMENT: prints the folder that holds its programs.
+scripts_of() {
+    if [ -d "$1/Scripts" ]; then echo "$1/Scripts"; else echo "$1/bin"; fi
+}
+
+create_environment() {
+    local folder=$WORK/$1 requirements=$ROOT/ci/requirements/$1.txt
+    if cmp -s "$requirements" "$folder/installed.txt"; then return; fi
+    "${BASE_PYTHON:-python3}" -m venv "$folder"
+    "$(scripts_of "$folder")/python" -m pip install -qq --no-compile -r "$requirements"
+    cp "$requirements" "$folder/installed.txt"
+}
+
+# use_environment NAME: puts the packages of requirements/NAME.txt first on PATH.
+use_environment() {
+    with_lock "$1" create_environment "$1"
+    PATH=$(scripts_of "$WORK/$1"):$PATH
+}
+
+# conda_environment FOLDER ARGUMENT...
+conda_environment() {
+    command -v micromamba >/dev/null || fail "this step needs micromamba on PATH"
+    MAMBA_ROOT_PREFIX=$WORK/mamba with_lock mamba \
+        micromamba create -q -y -p "$1" --override-channels -c conda-forge "${@:2}"
+}
+
+# enter_scratch NAME: changes to an empty folder of that name.
+enter_scratch() {
+    rm -rf "$WORK/scratch/$1"
+    mkdir -p "$WORK/scratch/$1"
+    cd "$WORK/scratch/$1"
+}
+
+# copy_sources FOLDER: the checkout without its build products, so that builds cannot disturb each other.
+copy_sources() {
+    mkdir -p "$1"
+    git -C "$ROOT" ls-files -z --cached --others --exclude-standard |
+        tar -C "$ROOT" --null -T - -cf - | tar -C "$1" -xf -
+}
+
+only_on_x86() {
+    if [ "$(uname -m)" != x86_64 ]; then
+        echo "LEFT OUT: $1 needs an x86-64 host"
+        exit 0
+    fi
+}
+
+PYTEST=(-m pytest -p no:cacheprovider --durations=5 -o console_output_style=count)
