@@ -36,9 +36,6 @@ fb_matrix *fb_matrix_create(fb_type type, int64_t k, int64_t n, int64_t block_k,
     matrix->k = k;
     matrix->n = n;
     matrix->panel_stride = fb_round_up(k, FB_STEP) * FB_PANEL * fb_formats[type].size;
-    /* Panels that are read together should not all fall into the same cache sets. */
-    if (matrix->panel_stride % 4096 == 0 && matrix->panel_stride >= 16384)
-        matrix->panel_stride += 192;
     if (block_k) {
         matrix->block_k = block_k;
         matrix->block_n = block_n;

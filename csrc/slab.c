@@ -3,52 +3,31 @@
 #include "cpu.h"
 #include "gemm.h"
 
-static bool can_run(const fb_kernel_set *set, fb_decoder decoder, int rows) {
-    return rows <= set->decoders[decoder].most_rows;
-}
-
 /* Some libraries put the CPU into a mode that takes subnormals as zero, and leave it so. */
 static bool subnormals_are_kept(void) {
     volatile float smallest = fb_float_from_bits(1);
     return smallest > 0;
 }
 
-static bool can_shift(const fb_worker *worker, int rows) {
-    const fb_matrix *b = worker->product->b;
-    return fb_cpu.fast_subnormals && can_run(worker->set, fb_formats[b->type].shift.decoder, rows) &&
-           !b->has_infinity && !fb_scales_each_weight(b) && subnormals_are_kept();
+static bool has(const fb_worker *worker, fb_decoder decoder) {
+    return worker->set->decoders[decoder].multiply;
 }
 
-/* The route that works for any activations. */
-static void choose_general_route(const fb_worker *worker, fb_slab *slab) {
-    const fb_kernel_set *set = worker->set;
-    const fb_matrix *b = worker->product->b;
-    const fb_format *format = &fb_formats[b->type];
-    slab->is_dot =
-        worker->product->allow_bfloat16 && set->decoders[format->dot].multiply && !fb_scales_each_weight(b);
-    if (slab->is_dot)
-        slab->route = (fb_route){format->dot, 0};
-    else if (format->size == 1 && set->decoders[FB_DECODE_TABLE].multiply)
-        slab->route = (fb_route){FB_DECODE_TABLE, 0};
-    else
-        slab->route = format->general;
-    slab->widens = fb_scales_each_weight(b) || !can_run(set, slab->route.decoder, slab->window.rows);
-}
-
-/* Copying pays when the rows are used for many panels: in place they may crowd into a few cache sets. */
-static bool can_use_in_place(const fb_worker *worker, fb_window window) {
-    return fb_view_has_float_rows(&worker->product->a) && window.cols % FB_STEP == 0 &&
-           (window.rows <= 4 || worker->product->b->n <= 4 * FB_PANEL);
+static void take_route(const fb_worker *worker, fb_slab *slab, fb_route route) {
+    slab->route = route;
+    slab->widens = fb_scales_each_weight(worker->product->b) ||
+                   slab->window.rows > worker->set->decoders[route.decoder].most_rows;
 }
 
 static ptrdiff_t scratch_stride(fb_window window) {
     return (ptrdiff_t)(fb_ceil_div(window.cols, FB_PANEL) | 1) * FB_PANEL;
 }
 
-static void load_floats(const fb_worker *worker, fb_slab *slab) {
+/* Points the slab at floats, padded with zeros to whole steps. */
+static void load_floats(const fb_worker *worker, fb_slab *slab, bool may_stay_in_place) {
     const fb_view *a = &worker->product->a;
     const fb_window window = slab->window;
-    if (can_use_in_place(worker, window)) {
+    if (may_stay_in_place && fb_view_has_float_rows(a) && window.cols && window.cols % FB_STEP == 0) {
         slab->data = (const float *)fb_view_at(a, window.row, window.col);
         slab->stride = (ptrdiff_t)(a->row_stride / 4);
         return;
@@ -62,31 +41,65 @@ static void load_floats(const fb_worker *worker, fb_slab *slab) {
             copy[row * slab->stride + col] = 0;
 }
 
-/* Multiplies the slab by 2^gain. If that overflows, it leaves the slab as it was and returns false. */
-static bool amplify(const fb_worker *worker, fb_slab *slab, int gain) {
+/* Loads the rows times 2^gain. Returns false if that overflows. */
+static bool load_amplified(const fb_worker *worker, fb_slab *slab, int gain) {
+    load_floats(worker, slab, true);
     const ptrdiff_t stride = scratch_stride(slab->window);
     const float factor = fb_float_from_bits(fb_power_of_two_bits(gain));
-    for (int row = 0; row < slab->window.rows; row++) {
-        uint32_t peak =
-            worker->set->amplify(slab->data + row * slab->stride, fb_round_up(slab->window.cols, FB_STEP),
-                                 factor, worker->scratch->slab + row * stride);
-        if (peak >= fb_power_of_two_bits(128 - gain)) {
-            load_floats(worker, slab);
+    const int64_t count = fb_round_up(slab->window.cols, FB_STEP);
+    for (int row = 0; row < slab->window.rows; row++)
+        if (worker->set->amplify(slab->data + row * slab->stride, count, factor,
+                                 worker->scratch->slab + row * stride) >= fb_power_of_two_bits(128 - gain))
             return false;
-        }
-    }
     slab->data = worker->scratch->slab;
     slab->stride = stride;
     return true;
 }
 
-static void round_to_bfloat16(const fb_worker *worker, fb_slab *slab) {
+static bool try_dot(const fb_worker *worker, fb_slab *slab) {
+    const fb_decoder dot = fb_formats[worker->product->b->type].dot;
+    if (!worker->product->allow_bfloat16 || !has(worker, dot) || fb_scales_each_weight(worker->product->b))
+        return false;
+    take_route(worker, slab, (fb_route){dot, 0});
+    load_floats(worker, slab, true);
     const ptrdiff_t stride = scratch_stride(slab->window);
     for (int row = 0; row < slab->window.rows; row++)
         worker->set->encode(FB_BFLOAT16, false, slab->data + row * slab->stride,
                             fb_round_up(slab->window.cols, FB_STEP), worker->scratch->slab + row * stride);
     slab->data = worker->scratch->slab;
     slab->stride = stride;
+    return true;
+}
+
+/* With many rows and few columns, amplifying `a` would cost more than quicker decoding saves. */
+static bool try_shift(const fb_worker *worker, fb_slab *slab) {
+    const fb_matrix *b = worker->product->b;
+    const fb_route shift = fb_formats[b->type].shift;
+    if (!fb_cpu.fast_subnormals || !has(worker, shift.decoder) || b->has_infinity ||
+        fb_scales_each_weight(b) || slab->window.rows > b->n || !subnormals_are_kept())
+        return false;
+    take_route(worker, slab, shift);
+    return load_amplified(worker, slab, shift.gain);
+}
+
+/* In place, rows that lie whole pages apart crowd into a few cache sets, and any others cost more TLB
+ * entries. */
+static bool copying_pays(const fb_product *product, int rows) {
+    return rows > 4 && product->b->n > (product->a.row_stride % 4096 ? 2048 : 128);
+}
+
+/* This works for any activations: when they can't be amplified, widening applies the gain to the weights. */
+static void take_general_route(const fb_worker *worker, fb_slab *slab) {
+    const fb_format *format = &fb_formats[worker->product->b->type];
+    take_route(worker, slab,
+               format->size == 1 && has(worker, FB_DECODE_TABLE) ? (fb_route){FB_DECODE_TABLE, 0}
+                                                                 : format->general);
+    if (slab->route.gain && !slab->widens) {
+        if (load_amplified(worker, slab, slab->route.gain))
+            return;
+        slab->widens = true;
+    }
+    load_floats(worker, slab, !copying_pays(worker->product, slab->window.rows));
 }
 
 void fb_load_slab(fb_worker *worker, fb_window window) {
@@ -94,16 +107,7 @@ void fb_load_slab(fb_worker *worker, fb_window window) {
     if (slab->window.rows && slab->window.row == window.row && slab->window.col == window.col)
         return; /* this thread's last task had the same rows */
     slab->window = window;
-    choose_general_route(worker, slab);
-    load_floats(worker, slab);
-
-    const fb_route shift = fb_formats[worker->product->b->type].shift;
-    if (slab->is_dot) {
-        round_to_bfloat16(worker, slab);
-    } else if (can_shift(worker, window.rows) && amplify(worker, slab, shift.gain)) {
-        slab->route = shift;
-        slab->widens = false;
-    } else if (!slab->widens && slab->route.gain) {
-        slab->widens = !amplify(worker, slab, slab->route.gain);
-    }
+    slab->is_dot = try_dot(worker, slab);
+    if (!slab->is_dot && !try_shift(worker, slab))
+        take_general_route(worker, slab);
 }

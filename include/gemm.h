@@ -3,7 +3,7 @@
  *     task    a block of rows by a block of panels; what a thread claims        (plan.c sizes it)
  *     slab    as much of K as fits in L2 for the task's rows of `a`             (slab.c loads it)
  *     group   the few panels that are multiplied together                       (gemm.c)
- *     slice   one FB_CHUNK of the group, which stays in L1                      (slice.c prepares it)
+ *     slice   one FB_CHUNK of the group, or several if one tile has all rows    (slice.c prepares it)
  *     tile    a few rows of the task by the slice; after the last, the epilogue (output.c)
  *
  * None of these sizes but FB_CHUNK affects the result's bits. */
@@ -14,8 +14,9 @@
 
 enum {
     FB_MAX_BLOCK_ROWS = 384,
-    FB_MAX_GROUP = 16, /* panels */
-    FB_SLICE_FLOATS = 4 * FB_CHUNK * FB_PANEL,
+    FB_GROUP = 4,      /* panels; as many as the widest tile has */
+    FB_MAX_GROUP = 16, /* when K is short */
+    FB_SLICE_FLOATS = FB_GROUP * FB_CHUNK * FB_PANEL,
     FB_SLAB_FLOATS = 128 * 1024,
     FB_SUMS_FLOATS = 192 * 1024,
     FB_TILE_FLOATS = FB_MAX_ROWS * FB_MAX_GROUP * FB_PANEL,
@@ -67,9 +68,11 @@ FB_INLINE bool fb_scales_each_weight(const fb_matrix *b) {
 
 void fb_load_slab(fb_worker *worker, fb_window window);
 
-/* Fills in the weights, segments and scales of `tile`, and returns the kernel that can read them. */
+/* Fills in the weights, segments and scales of `tile` for rows `k` to `end` of the weights, and returns the
+ * kernel that can read them. More than one chunk is allowed if the slab does not widen and the scales span K.
+ */
 fb_multiply_kernel *fb_prepare_slice(const fb_worker *worker, int64_t panel, int panels, int64_t k,
-                                     fb_tile *tile);
+                                     int64_t end, fb_tile *tile);
 
 /* Whether the sums of these panels are the result as they are, and can be stored straight into `out`. */
 bool fb_sums_are_result(const fb_product *product, int64_t panel, int panels);

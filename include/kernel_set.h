@@ -41,7 +41,8 @@ typedef struct {
 typedef void fb_multiply_kernel(const fb_tile *tile, int rows, int panels);
 
 /* Decodes `steps` of one panel into the layout of FB_DECODE_F32 or, for a dot decoder, FB_DECODE_DOT_BF16.
- * `factor` is 2^gain, so the values are the true ones. */
+ * `factor` is 2^gain, which makes the values the true ones. The shift decoders ignore it, since multiplying a
+ * subnormal is slow even where FMA is not. */
 typedef void fb_widen_kernel(const uint8_t *weights, const fb_code_table *table, int steps, float factor,
                              float *target);
 

@@ -90,7 +90,7 @@ def _goal_lines(rows: list[Row]) -> Iterator[str]:
 
 def _shape_lines(rows: list[Row]) -> Iterator[str]:
     columns = ("FBGEMM fp16", "NumKong fp8", "fp32", E4M3)
-    yield "| Group | M x N x K | Fastest fp32 peer | FBGEMM fp16 | NumKong fp8 | Our fp32 | Our e4m3fn | fp32 ratio |"
+    yield "| Group | M x N x K | Fastest fp32 peer | FBGEMM fp16 | NumKong | Our fp32 | Our e4m3fn | Ratio |"
     yield "|---" * 8 + "|"
     for row in filter(_beside_peers(), rows):
         peer, times = fastest_fp32_peer(row), row["us"]
@@ -98,7 +98,8 @@ def _shape_lines(rows: list[Row]) -> Iterator[str]:
             f"{times[name]:.{int(times[name] < 100)}f}" if name in times else "" for name in (peer, *columns)
         ]
         cells[0] += f" {peer}"
-        yield f"| {row['group']} | {shape_of(row)} | {' | '.join(cells)} | {speedup(row, 'fp32', 'peer'):.2f} |"
+        ratio = speedup(row, "fp32", "peer")
+        yield f"| {row['group']} | {shape_of(row)} | {' | '.join(cells)} | {ratio:.2f} |"
 
 
 def _limit_lines(rows: list[Row]) -> Iterator[str]:

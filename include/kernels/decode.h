@@ -1,12 +1,13 @@
 /* Packed weights to operands. `decoder` and `row` are always constants, so each call folds to one case. */
 
-/* A step is FB_STEP k of one panel. */
+/* What one turn of the inner loop takes from one panel. */
 typedef struct {
     const uint8_t *bytes;
+    bool is_for_one_row; /* then the multipliers have time to spare, and the shifters have none */
 #ifdef HAS_TABLE
     vec first_pairs, second_pairs;
 #endif
-} step;
+} turn;
 
 FB_INLINE bool is_dot(fb_decoder decoder) {
     return decoder == FB_DECODE_DOT_BF16 || decoder == FB_DECODE_DOT_TABLE;
@@ -18,18 +19,27 @@ FB_INLINE bool is_shift(fb_decoder decoder) {
     return decoder == FB_DECODE_E4_SHIFT || decoder == FB_DECODE_E5_SHIFT;
 }
 
-/* Cache lines in a step, which is also the size of a weight in bytes. */
-FB_INLINE int step_lines(fb_decoder decoder) {
-    if (decoder == FB_DECODE_F32)
-        return 4;
-    return decoder == FB_DECODE_F16 || decoder == FB_DECODE_BF16 || decoder == FB_DECODE_DOT_BF16 ? 2 : 1;
+FB_INLINE bool is_dense(fb_decoder decoder) {
+    return decoder == FB_DECODE_F32 || decoder == FB_DECODE_DOT_BF16;
 }
 
-/* Operands in a step: a dot instruction takes two k at once. */
-FB_INLINE int step_rows(fb_decoder decoder) { return is_dot(decoder) ? FB_STEP / 2 : FB_STEP; }
+/* The size of a turn, in cache lines and in operands. A dot operand holds two k. Turns are no longer than
+ * they must be, since GCC spills sums in a tall tile that is unrolled further. */
+FB_INLINE int turn_lines(fb_decoder decoder) { return is_dense(decoder) ? 2 : 1; }
 
-FB_INLINE void step_load(fb_decoder decoder, const uint8_t *bytes, const fb_code_table *table, step *s) {
+FB_INLINE int turn_rows(fb_decoder decoder) {
+    return is_dense(decoder) || is_dot(decoder) || decoder == FB_DECODE_F16 || decoder == FB_DECODE_BF16 ? 2
+                                                                                                         : 4;
+}
+
+FB_INLINE int operands_in(fb_decoder decoder, int steps) {
+    return steps * (is_dot(decoder) ? FB_STEP / 2 : FB_STEP);
+}
+
+FB_INLINE void turn_load(fb_decoder decoder, int rows, const uint8_t *bytes, const fb_code_table *table,
+                         turn *s) {
     s->bytes = bytes;
+    s->is_for_one_row = rows == 1;
 #ifdef HAS_TABLE
     s->first_pairs = s->second_pairs = vec_splat(0);
     if (is_table(decoder))
@@ -40,7 +50,7 @@ FB_INLINE void step_load(fb_decoder decoder, const uint8_t *bytes, const fb_code
 #endif
 }
 
-FB_INLINE vec bfloat16_pairs(fb_decoder decoder, const step *s, int pair) {
+FB_INLINE vec bfloat16_pairs(fb_decoder decoder, const turn *s, int pair) {
 #ifdef HAS_TABLE
     if (is_table(decoder))
         return pair ? s->second_pairs : s->first_pairs;
@@ -52,25 +62,33 @@ FB_INLINE vec bfloat16_pairs(fb_decoder decoder, const step *s, int pair) {
 
 /* One row of fp8 codes, each in the upper byte of a lane and then shifted right by `count` with its sign.
  * The bits below the code are arbitrary. */
-FB_INLINE halves fp8_row(const step *s, int row, int count) {
+FB_INLINE halves fp8_row(const turn *s, int row, int count) {
     halves pairs = halves_load(s->bytes + 32 * (row / 2));
     if (row % 2)
-        return count ? halves_shift_right_signed(pairs, count) : pairs;
+        return !count              ? pairs
+               : s->is_for_one_row ? halves_high_byte_signed(pairs, count)
+                                   : halves_shift_right_signed(pairs, count);
     return count ? halves_low_byte_signed(pairs, count) : halves_shift_left(pairs, 8);
 }
 
-FB_INLINE halves e5_as_float16(const step *s, int row) {
+FB_INLINE halves e5_as_float16(const turn *s, int row) {
     return row % 2 ? halves_and(fp8_row(s, row, 0), halves_splat(0xff00)) : fp8_row(s, row, 0);
 }
 
 /* Read as float16, e5m2fnuz would be twice too large and its top exponent infinite. So halve it: take one
  * from the exponent, or among the subnormals half of the bits. */
-FB_INLINE halves e5fnuz_as_float16(const step *s, int row) {
+FB_INLINE halves e5fnuz_as_float16(const turn *s, int row) {
     halves half_magnitude = halves_and(fp8_row(s, row, 1), halves_splat(0x3f80));
     return halves_sub(e5_as_float16(s, row), halves_min(half_magnitude, halves_splat(0x0400)));
 }
 
-FB_INLINE vec step_row(fb_decoder decoder, const step *s, int row) {
+/* With the exponent's last bit where a float32 has it, and the copies of the sign masked out. */
+FB_INLINE halves shifted_row(fb_decoder decoder, const turn *s, int row) {
+    const bool is_e4 = decoder == FB_DECODE_E4_SHIFT;
+    return halves_and(fp8_row(s, row, is_e4 ? 4 : 3), halves_splat(is_e4 ? 0x87f0 : 0x8fe0));
+}
+
+FB_INLINE vec turn_row(fb_decoder decoder, const turn *s, int row) {
     switch (decoder) {
     case FB_DECODE_F16:
         return halves_to_floats(halves_load(s->bytes + 32 * row));
@@ -88,35 +106,38 @@ FB_INLINE vec step_row(fb_decoder decoder, const step *s, int row) {
         return halves_to_floats(e5_as_float16(s, row));
     case FB_DECODE_E5FNUZ_HALF:
         return halves_to_floats(e5fnuz_as_float16(s, row));
-#ifdef MOST_ROWS_BY_SHIFT
+#ifdef HAS_SHIFT
     case FB_DECODE_E4_SHIFT:
-        return halves_to_upper_bits(fp8_row(s, row, 4), 0x87f0);
     case FB_DECODE_E5_SHIFT:
-        return halves_to_upper_bits(fp8_row(s, row, 3), 0x8fe0);
+        return halves_to_upper_bits_unordered(shifted_row(decoder, s, row));
 #endif
     default:
         return vec_load(s->bytes + 64 * row);
     }
 }
 
-FB_INLINE void widen_row(fb_decoder decoder, const step *s, int row, vec factor, float *target) {
-    if (row >= step_rows(decoder))
+FB_INLINE void widen_row(fb_decoder decoder, const turn *s, int row, vec factor, float *target) {
+    if (row >= turn_rows(decoder))
         return;
-    vec operand = step_row(decoder, s, row);
+    vec operand = turn_row(decoder, s, row);
+#ifdef HAS_SHIFT
+    if (is_shift(decoder))
+        operand = halves_to_upper_bits(shifted_row(decoder, s, row));
+#endif
     vec_store(target + FB_PANEL * row, decoder == FB_DECODE_E4_HALF ? vec_mul(operand, factor) : operand);
 }
 
 FB_INLINE void widen(fb_decoder decoder, const uint8_t *weights, const fb_code_table *table, int steps,
                      float factor, float *target) {
     vec factors = vec_splat(factor);
-    for (; steps > 0; steps--) {
-        step s;
-        step_load(decoder, weights, table, &s);
+    for (int left = operands_in(decoder, steps); left > 0; left -= turn_rows(decoder)) {
+        turn s;
+        turn_load(decoder, 1, weights, table, &s);
         widen_row(decoder, &s, 0, factors, target);
         widen_row(decoder, &s, 1, factors, target);
         widen_row(decoder, &s, 2, factors, target);
         widen_row(decoder, &s, 3, factors, target);
-        weights += 64 * step_lines(decoder);
-        target += FB_PANEL * step_rows(decoder);
+        weights += 64 * turn_lines(decoder);
+        target += FB_PANEL * turn_rows(decoder);
     }
 }

@@ -13,8 +13,8 @@ typedef struct {
 } tile_sums;
 
 typedef struct {
-    step p0, p1, p2, p3;
-} tile_step;
+    turn p0, p1, p2, p3;
+} tile_turn;
 
 FB_INLINE vec multiply_add(fb_decoder decoder, const float *a, vec weights, vec sum) {
 #ifdef HAS_DOT
@@ -38,20 +38,20 @@ FB_INLINE void panel_add(fb_decoder decoder, int rows, const float *a, ptrdiff_t
     if (rows > 5) c->r5 = multiply_add(decoder, a + 5 * stride, w, c->r5);
 }
 
-/* Adds operand `row` of a step to every sum. */
+/* Adds operand `row` of a turn to every sum. */
 FB_INLINE void tile_add(fb_decoder decoder, int rows, int panels, int row, const float *a, ptrdiff_t stride,
-                        const tile_step *s, tile_sums *c) {
-    if (row >= step_rows(decoder)) return;
-    panel_add(decoder, rows, a + row, stride, step_row(decoder, &s->p0, row), &c->p0);
-    if (panels > 1) panel_add(decoder, rows, a + row, stride, step_row(decoder, &s->p1, row), &c->p1);
-    if (panels > 2) panel_add(decoder, rows, a + row, stride, step_row(decoder, &s->p2, row), &c->p2);
-    if (panels > 3) panel_add(decoder, rows, a + row, stride, step_row(decoder, &s->p3, row), &c->p3);
+                        const tile_turn *s, tile_sums *c) {
+    if (row >= turn_rows(decoder)) return;
+    panel_add(decoder, rows, a + row, stride, turn_row(decoder, &s->p0, row), &c->p0);
+    if (panels > 1) panel_add(decoder, rows, a + row, stride, turn_row(decoder, &s->p1, row), &c->p1);
+    if (panels > 2) panel_add(decoder, rows, a + row, stride, turn_row(decoder, &s->p2, row), &c->p2);
+    if (panels > 3) panel_add(decoder, rows, a + row, stride, turn_row(decoder, &s->p3, row), &c->p3);
 }
 
-/* Prefetches for cache line `line` of a step, and returns where to prefetch next. */
+/* Prefetches for cache line `line` of a turn, and returns where to prefetch next. */
 FB_INLINE uintptr_t tile_prefetch(fb_decoder decoder, int panels, int line, uintptr_t ahead, ptrdiff_t stride,
                                   ptrdiff_t advance) {
-    if (line >= step_lines(decoder)) return ahead;
+    if (line >= turn_lines(decoder)) return ahead;
     prefetch(ahead);
     if (panels > 1) prefetch(ahead + stride);
     if (panels > 2) prefetch(ahead + 2 * stride);
@@ -65,7 +65,7 @@ FB_INLINE float *strip_at(const fb_strips *strips, int row, int panel) {
 }
 
 FB_INLINE void row_fold(fb_decoder decoder, vec chain, vec scale, const float *from, float *to) {
-#ifdef MOST_ROWS_BY_SHIFT
+#ifdef HAS_SHIFT
     if (is_shift(decoder))
         chain = vec_in_lane_order(chain);
 #else
@@ -106,22 +106,20 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, int fir
         panel_clear(&c.p2);
         panel_clear(&c.p3);
 
-        for (const float *end = a + tile->steps[segment] * step_rows(decoder); a != end;) {
-            tile_step s;
-            step_load(decoder, w, tile->table, &s.p0);
-            step_load(decoder, w + (panels > 1 ? w_stride : 0), tile->table, &s.p1);
-            step_load(decoder, w + (panels > 2 ? 2 * w_stride : 0), tile->table, &s.p2);
-            step_load(decoder, w + (panels > 3 ? 3 * w_stride : 0), tile->table, &s.p3);
+        for (const float *end = a + operands_in(decoder, tile->steps[segment]); a != end;) {
+            tile_turn s;
+            turn_load(decoder, rows, w, tile->table, &s.p0);
+            turn_load(decoder, rows, w + (panels > 1 ? w_stride : 0), tile->table, &s.p1);
+            turn_load(decoder, rows, w + (panels > 2 ? 2 * w_stride : 0), tile->table, &s.p2);
+            turn_load(decoder, rows, w + (panels > 3 ? 3 * w_stride : 0), tile->table, &s.p3);
             ahead = tile_prefetch(decoder, panels, 0, ahead, ahead_stride, ahead_step);
             tile_add(decoder, rows, panels, 0, a, a_stride, &s, &c);
             ahead = tile_prefetch(decoder, panels, 1, ahead, ahead_stride, ahead_step);
             tile_add(decoder, rows, panels, 1, a, a_stride, &s, &c);
-            ahead = tile_prefetch(decoder, panels, 2, ahead, ahead_stride, ahead_step);
             tile_add(decoder, rows, panels, 2, a, a_stride, &s, &c);
-            ahead = tile_prefetch(decoder, panels, 3, ahead, ahead_stride, ahead_step);
             tile_add(decoder, rows, panels, 3, a, a_stride, &s, &c);
-            a += step_rows(decoder);
-            w += 64 * step_lines(decoder);
+            a += turn_rows(decoder);
+            w += 64 * turn_lines(decoder);
         }
 
         const fb_strips *from = segment ? &tile->sums : &tile->addend, *to = &tile->sums;
@@ -136,15 +134,18 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, int fir
 }
 
 FB_INLINE void multiply_rows(fb_decoder decoder, int rows, int panels, const fb_tile *tile) {
-    if (rows > TILE_ROWS)
+    if (rows > TILE_ROWS || (!is_dense(decoder) && rows > MOST_ROWS_IN_REGISTERS))
         return;
     /* A tall tile that decodes has no registers to spare for four panels. */
-    const bool is_dense = decoder == FB_DECODE_F32 || decoder == FB_DECODE_DOT_BF16;
-    const int width = !is_dense && rows > 3 && TILE_PANELS(rows) > 2 ? 2 : TILE_PANELS(rows);
+    const int width = !is_dense(decoder) && rows > 3 && TILE_PANELS(rows) > 2 ? 2 : TILE_PANELS(rows);
     int first = 0;
     for (; first + width <= panels; first += width)
         multiply_panels(decoder, rows, width, first, tile);
-    for (; width > 1 && first < panels; first++)
+    if (width > 2 && first + 2 <= panels) {
+        multiply_panels(decoder, rows, 2, first, tile);
+        first += 2;
+    }
+    if (width > 1 && first < panels)
         multiply_panels(decoder, rows, 1, first, tile);
 }
 

@@ -71,6 +71,8 @@ FB_INLINE halves halves_shift_left(halves a, int count) { LANEWISE(halves, u, (u
 FB_INLINE halves halves_shift_right_signed(halves a, int count) { LANEWISE(halves, u, (uint16_t)((int16_t)a.u[n] >> count)); }
 /* The same as shifting left by 8 and then right by `count`, which is 1 to 7. */
 FB_INLINE halves halves_low_byte_signed(halves a, int count) { return halves_shift_right_signed(halves_shift_left(a, 8), count); }
+/* The same as shifting right by `count`, but for the bits from the low byte, which are arbitrary. */
+FB_INLINE halves halves_high_byte_signed(halves a, int count) { return halves_shift_right_signed(a, count); }
 /* clang-format on */
 
 /* Reads the lanes as float16. */

@@ -12,8 +12,8 @@
 /* A panel's row takes four of the 32 registers. Sixteen sums or more keep four FMA units busy. */
 #define TILE_ROWS 5
 #define TILE_PANELS(rows) ((rows) == 1 ? 4 : (rows) == 2 ? 2 : 1)
-#define MOST_ROWS_IN_REGISTERS 5
-#define MOST_ROWS_BY_SHIFT 10
+#define MOST_ROWS_IN_REGISTERS 4
+#define HAS_SHIFT
 #define TRANSPOSE_SIZE 4
 
 typedef struct {
@@ -154,6 +154,8 @@ FB_INLINE halves halves_low_byte_signed(halves a, int count) {
     return halves_shift_right_signed(halves_shift_left(a, 8), count);
 }
 
+FB_INLINE halves halves_high_byte_signed(halves a, int count) { return halves_shift_right_signed(a, count); }
+
 /* Lanes of 32 bits from their lower and upper halves. */
 FB_INLINE vec zip(halves lower, halves upper) {
     return join(vreinterpretq_f32_u16(vzip1q_u16(lower.low, upper.low)),
@@ -192,9 +194,8 @@ FB_INLINE vec halves_to_floats(halves h) {
 }
 
 /* For the shift decoders; see avx2.h. */
-FB_INLINE vec halves_to_upper_bits(halves h, uint16_t mask) {
-    return zip(halves_splat(0), halves_and(h, halves_splat(mask)));
-}
+FB_INLINE vec halves_to_upper_bits(halves h) { return zip(halves_splat(0), h); }
+FB_INLINE vec halves_to_upper_bits_unordered(halves h) { return halves_to_upper_bits(h); }
 FB_INLINE vec vec_in_lane_order(vec x) { return x; }
 
 #ifdef _MSC_VER

@@ -22,6 +22,10 @@ FB_INLINE halves halves_low_byte_signed(halves a, int count) {
     return _mm256_maddubs_epi16(halves_splat((uint16_t)(256 >> count)), a);
 }
 
+FB_INLINE halves halves_high_byte_signed(halves a, int count) {
+    return _mm256_maddubs_epi16(halves_splat((uint16_t)(65536 >> count)), a);
+}
+
 FB_INLINE __m128i load_16_bytes(const void *p) { return _mm_loadu_si128((const __m128i *)p); }
 
 FB_INLINE void prefetch(uintptr_t address) { _mm_prefetch((const char *)address, _MM_HINT_T0); }
