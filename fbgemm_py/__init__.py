@@ -10,7 +10,9 @@ if _find_spec("fbgemm_py._kernels") is None:
         "Run `pip install -e .` in the checkout, or start Python in another folder to use an installed copy."
     )
 
+from . import _threadpoolctl
 from ._cast import cast
+from ._files.checkpoint import load, save
 from ._gemm import packed_gemm
 from ._matrix import PackedMatrix
 from ._pack import pack, pack_quantized, quantize
@@ -23,10 +25,14 @@ __all__ = [
     "cast",
     "get_isa",
     "get_num_threads",
+    "load",
     "pack",
     "pack_quantized",
     "packed_gemm",
     "quantize",
+    "save",
     "set_isa",
     "set_num_threads",
 ]
+
+_threadpoolctl.register()
