@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from . import __version__, _bench, _info
+from . import __version__, _bench, _info, _quantize_command
 
-_COMMANDS = {"info": _info, "bench": _bench}
+_COMMANDS = {"info": _info, "bench": _bench, "quantize": _quantize_command}
 
 
 class _Parser(argparse.ArgumentParser):
