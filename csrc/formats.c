@@ -18,44 +18,28 @@ const fb_format fb_formats[FB_TYPE_COUNT] = {
 };
 /* clang-format on */
 
-float fb_code_value(fb_type type, uint32_t code) {
-    const fb_format *format = &fb_formats[type];
-    if (format->bias == 127) /* the upper bits of a float32 */
-        return fb_float_from_bits(code << (32 - 8 * format->size));
-
-    uint32_t sign_bit = 1u << (8 * format->size - 1);
-    uint32_t magnitude = code & (sign_bit - 1);
-    uint32_t implicit_one = 1u << format->mantissa_bits;
-    float value;
-    if (format->has_infinity && magnitude == format->max_code + 1) {
-        value = fb_float_from_bits(FB_INFINITY_BITS);
-    } else if (code == format->nan_code || magnitude > format->max_code) {
-        value = fb_float_from_bits(FB_NAN_BITS);
-    } else {
-        int field = (int)(magnitude >> format->mantissa_bits);
-        uint32_t significand = magnitude % implicit_one + (field ? implicit_one : 0);
-        int exponent = (field ? field : 1) - format->bias - format->mantissa_bits;
-        value = (float)significand * fb_float_from_bits(fb_power_of_two_bits(exponent));
-    }
-    return code & sign_bit ? -value : value;
+/* The value of an fp8 code with no sign. */
+static float magnitude_value(const fb_format *format, uint32_t code) {
+    if (code > format->max_code)
+        return fb_float_from_bits(format->has_infinity && code == format->max_code + 1 ? FB_INFINITY_BITS
+                                                                                       : FB_NAN_BITS);
+    const uint32_t implicit_one = 1u << format->mantissa_bits;
+    const int field = (int)(code >> format->mantissa_bits);
+    const int exponent = (field ? field : 1) - format->bias - format->mantissa_bits;
+    return (float)(code % implicit_one + (field ? implicit_one : 0)) *
+           fb_float_from_bits(fb_power_of_two_bits(exponent));
 }
 
 static fb_code_table code_tables[FB_FLOAT64];
-static float code_values[FB_FLOAT64][256];
 
 void fb_build_code_tables(void) {
     for (int type = 0; type < FB_FLOAT64; type++) {
-        if (fb_formats[type].size != 1)
-            continue;
-        for (uint32_t code = 0; code < 256; code++)
-            code_values[type][code] = fb_code_value((fb_type)type, code);
-        for (int code = 0; code < 128; code++) {
-            const uint8_t *bytes = (const uint8_t *)&code_values[type][code];
-            code_tables[type].low[code] = bytes[2];
-            code_tables[type].high[code] = bytes[3];
+        for (uint32_t code = 0; fb_formats[type].size == 1 && code < 128; code++) {
+            const float value = magnitude_value(&fb_formats[type], code);
+            code_tables[type].low[code] = ((const uint8_t *)&value)[2];
+            code_tables[type].high[code] = ((const uint8_t *)&value)[3];
         }
     }
 }
 
 const fb_code_table *fb_code_table_of(fb_type fp8_type) { return &code_tables[fp8_type]; }
-const float *fb_code_values_of(fb_type fp8_type) { return code_values[fp8_type]; }

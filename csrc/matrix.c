@@ -1,4 +1,4 @@
-/* A packed matrix's memory and scales, and reading it back. */
+/* A packed matrix's memory and scales. */
 #include "view.h"
 
 #include <stdlib.h>
@@ -107,61 +107,14 @@ void fb_panel_scales(const fb_matrix *matrix, int64_t panel, int64_t grid_row, i
     }
 }
 
-/* Copies rows `k` to `end` of one column. `size` is a constant in each copy of this loop. */
-FB_INLINE void copy_column(int size, const fb_matrix *matrix, int64_t col, int64_t k, int64_t end,
-                           char *target, int64_t stride) {
-    const int64_t within_run = fb_formats[matrix->type].run - 1;
-    const uint8_t *column = fb_panel_at(matrix, col / FB_PANEL, 0) + col % FB_PANEL * (within_run + 1) * size;
-    for (; k < end; k++, target += stride)
-        memcpy(target, column + ((k & ~within_run) * FB_PANEL + (k & within_run)) * size, (size_t)size);
-}
-
-static void get_column(const fb_matrix *matrix, int64_t col, int64_t k, int64_t end, void *target,
-                       int64_t stride) {
-    const int size = fb_formats[matrix->type].size;
-    if (size == 1)
-        copy_column(1, matrix, col, k, end, target, stride);
-    else if (size == 2)
-        copy_column(2, matrix, col, k, end, target, stride);
-    else
-        copy_column(4, matrix, col, k, end, target, stride);
-}
-
-/* Few enough rows that the target's cache lines survive from one column to the next, in either order. */
-static int band_rows(const fb_view *target) { return fb_view_is_column_major(target) ? 256 : 8; }
-
-void fb_matrix_get_codes(const fb_matrix *matrix, int64_t first, const fb_view *target) {
-    const int band = band_rows(target);
-    for (int64_t k = 0; target->cols && k < matrix->k; k += band)
-        for (int64_t col = 0; col < target->cols; col++)
-            get_column(matrix, first + col, k, fb_min(k + band, matrix->k), fb_view_at(target, k, col),
-                       target->row_stride);
-}
-
-static void get_column_values(const fb_matrix *matrix, int64_t col, int64_t k, int count, char *target,
-                              int64_t stride) {
-    uint32_t codes[256];
-    memset(codes, 0, (size_t)count * sizeof *codes);
-    get_column(matrix, col, k, k + count, codes, sizeof *codes);
-    const float *values = fb_formats[matrix->type].size == 1 ? fb_code_values_of(matrix->type) : NULL;
-    for (int i = 0; i < count;) {
-        int end = count;
-        float scale = 1;
-        if (matrix->scales) {
-            scale = matrix->scales[fb_scale_index(matrix, (k + i) / matrix->block_k, col / matrix->block_n)];
-            end = i + (int)fb_min(count - i, matrix->block_k - (k + i) % matrix->block_k);
-        }
-        for (; i < end; i++) {
-            float value = values ? values[codes[i]] * scale : fb_code_value(matrix->type, codes[i]);
-            memcpy(target + i * stride, &value, sizeof value);
-        }
+void fb_scale_weights(const fb_kernel_set *set, const fb_matrix *matrix, int64_t panel, int64_t k,
+                      int64_t end, float *weights) {
+    while (k < end) {
+        const int rows = (int)fb_min(end - k, matrix->block_k - k % matrix->block_k);
+        float scales[FB_PANEL];
+        fb_panel_scales(matrix, panel, k / matrix->block_k, 1, scales);
+        set->scale_rows(weights, rows, scales);
+        weights += rows * FB_PANEL;
+        k += rows;
     }
-}
-
-void fb_matrix_get_values(const fb_matrix *matrix, int64_t first, const fb_view *target) {
-    const int band = band_rows(target);
-    for (int64_t k = 0; target->cols && k < matrix->k; k += band)
-        for (int64_t col = 0; col < target->cols; col++)
-            get_column_values(matrix, first + col, k, (int)fb_min(band, matrix->k - k),
-                              fb_view_at(target, k, col), target->row_stride);
 }

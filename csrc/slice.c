@@ -40,18 +40,6 @@ static void find_segments(const fb_worker *worker, int64_t panel, int panels, in
     }
 }
 
-static void scale_each_weight(const fb_worker *worker, int64_t panel, int64_t k, int64_t end,
-                              float *weights) {
-    const fb_matrix *b = worker->product->b;
-    while (k < end) {
-        int rows = (int)fb_min(end - k, b->block_k - k % b->block_k);
-        fb_panel_scales(b, panel, k / b->block_k, 1, worker->scratch->scales);
-        worker->set->scale_rows(weights, rows, worker->scratch->scales);
-        weights += rows * FB_PANEL;
-        k += rows;
-    }
-}
-
 fb_multiply_kernel *fb_prepare_slice(const fb_worker *worker, int64_t panel, int panels, int64_t k,
                                      int64_t end, fb_tile *tile) {
     const fb_matrix *b = worker->product->b;
@@ -72,7 +60,7 @@ fb_multiply_kernel *fb_prepare_slice(const fb_worker *worker, int64_t panel, int
         float *widened = worker->scratch->widened + i * panel_floats;
         kernels->widen(fb_panel_at(b, panel + i, k), tile->table, steps, factor, widened);
         if (fb_scales_each_weight(b))
-            scale_each_weight(worker, panel + i, k, end, widened);
+            fb_scale_weights(worker->set, b, panel + i, k, end, widened);
     }
     tile->weights = (const uint8_t *)worker->scratch->widened;
     tile->panel_stride = panel_floats * (ptrdiff_t)sizeof(float);

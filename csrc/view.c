@@ -151,6 +151,12 @@ const float *fb_read_row(const fb_kernel_set *set, const fb_view *view, int64_t 
 
 void fb_write_window(const fb_view *view, fb_window window, const void *elements, ptrdiff_t stride) {
     const int size = fb_formats[view->type].size;
+    if (fb_view_is_column_major(view)) {
+        for (int col = 0; col < window.cols; col++)
+            copy_elements(size, view->swapped, fb_view_at(view, window.row, window.col + col),
+                          view->row_stride, (const char *)elements + col * size, stride * size, window.rows);
+        return;
+    }
     for (int row = 0; row < window.rows; row++)
         copy_elements(size, view->swapped, fb_view_at(view, window.row + row, window.col), view->col_stride,
                       (const char *)elements + row * stride * size, size, window.cols);

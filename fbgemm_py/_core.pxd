@@ -46,7 +46,7 @@ cdef extern from "fbgemm_py.h" nogil:
     bint fb_matrix_fill(const fb_kernel_set *set, fb_matrix *matrix, const fb_view *source, bint quantize)
     bint fb_matrix_has_infinity(const fb_matrix *matrix)
     int64_t fb_matrix_bytes(const fb_matrix *matrix)
-    void fb_matrix_get_codes(const fb_matrix *matrix, int64_t first, const fb_view *target)
-    void fb_matrix_get_values(const fb_matrix *matrix, int64_t first, const fb_view *target)
+    void fb_matrix_read(const fb_kernel_set *set, const fb_matrix *matrix, int64_t first, bint as_values,
+                        const fb_view *target)
 
     bint fb_gemm(const fb_kernel_set *set, const fb_product *product)

@@ -172,6 +172,7 @@ cdef class Matrix:
 
     def read(self, int64_t first, target, bint as_values):
         """Fills `target`, K by any number of columns, from column `first` on."""
+        cdef const c.fb_kernel_set *kernels = current_set
         cdef c.fb_view view
         if not describe(target, &view) or view.rows != self.k or not 0 <= first <= self.n - view.cols:
             raise IndexError(f"cannot read {target.shape} from column {first} of ({self.k}, {self.n})")
@@ -179,10 +180,7 @@ cdef class Matrix:
                 or not target.flags.writeable):
             raise TypeError(f"cannot read into this array of {target.dtype}")
         with nogil:
-            if as_values:
-                c.fb_matrix_get_values(self.matrix, first, &view)
-            else:
-                c.fb_matrix_get_codes(self.matrix, first, &view)
+            c.fb_matrix_read(kernels, self.matrix, first, as_values, &view)
 
 
 def cast(source, dtype, bint saturate):

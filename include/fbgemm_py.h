@@ -79,10 +79,10 @@ void fb_matrix_get_scales(const fb_matrix *matrix, float *grid);
 bool fb_matrix_fill(const fb_kernel_set *set, fb_matrix *matrix, const fb_view *source, bool quantize);
 bool fb_matrix_has_infinity(const fb_matrix *matrix);
 int64_t fb_matrix_bytes(const fb_matrix *matrix);
-/* Copies columns `first` to `first + target->cols` into a native-endian view of the matrix's type. */
-void fb_matrix_get_codes(const fb_matrix *matrix, int64_t first, const fb_view *target);
-/* The same columns as code * scale, into a float32 view. */
-void fb_matrix_get_values(const fb_matrix *matrix, int64_t first, const fb_view *target);
+/* Copies columns `first` to `first + target->cols`: the codes into a view of the matrix's type, or
+ * code * scale into one of float32. */
+void fb_matrix_read(const fb_kernel_set *set, const fb_matrix *matrix, int64_t first, bool as_values,
+                    const fb_view *target);
 
 /* Another library's threads: runs function(data) on up to `threads` of them, the caller included, and returns
  * when all are done. GOMP_parallel is such a function, with `flags` 0. */

@@ -49,9 +49,5 @@ typedef struct {
 
 void fb_build_code_tables(void);
 const fb_code_table *fb_code_table_of(fb_type fp8_type);
-const float *fb_code_values_of(fb_type fp8_type); /* all 256 */
-
-/* The value of one code of a storage type. */
-float fb_code_value(fb_type type, uint32_t code);
 
 #endif

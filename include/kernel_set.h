@@ -66,8 +66,12 @@ typedef struct {
     ptrdiff_t stride;
     int rows;              /* a multiple of FB_STEP */
     bool are_codes;        /* else floats, to be rounded */
-    const float *divisors; /* if not NULL, the floats are divided by these, and saturate */
+    const float *divisors; /* if not NULL, the floats are finite, are divided by these, and saturate */
     ptrdiff_t divisor_stride;
+
+    /* Row r prefetches ahead + r % 16 * ahead_strides[0] + r / 16 * ahead_strides[1]. */
+    uintptr_t ahead;
+    int64_t ahead_strides[2];
 } fb_panel_piece;
 
 struct fb_kernel_set {
@@ -97,6 +101,8 @@ struct fb_kernel_set {
     void (*scale_rows)(float *values, int rows, const float *factors);
 
     void (*pack_panel)(fb_type type, const fb_panel_piece *piece, uint8_t *target);
+    /* An even number of a panel's rows as plain rows of FB_PANEL codes. */
+    void (*unpack_panel)(fb_type type, const uint8_t *source, int rows, void *target);
 };
 
 #endif

@@ -43,6 +43,10 @@ FB_INLINE int64_t fb_scale_index(const fb_matrix *matrix, int64_t grid_row, int6
 /* Writes the scales of a panel's columns in `count` rows of the grid, FB_PANEL floats for each row. */
 void fb_panel_scales(const fb_matrix *matrix, int64_t panel, int64_t grid_row, int count, float *target);
 
+/* Multiplies rows `k` to `end` of a panel, as floats, each by its scale. */
+void fb_scale_weights(const fb_kernel_set *set, const fb_matrix *matrix, int64_t panel, int64_t k,
+                      int64_t end, float *weights);
+
 /* The address of row `k` of a panel, for k a multiple of FB_STEP. */
 FB_INLINE uint8_t *fb_panel_at(const fb_matrix *matrix, int64_t panel, int64_t k) {
     return matrix->codes + panel * matrix->panel_stride + k * FB_PANEL * fb_formats[matrix->type].size;

@@ -83,5 +83,6 @@ const fb_kernel_set SET = {
     .amplify = amplify,
     .scale_rows = scale_rows,
     .pack_panel = pack_panel,
+    .unpack_panel = unpack_panel,
 };
 /* clang-format on */

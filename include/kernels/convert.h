@@ -54,19 +54,21 @@ FB_INLINE vec round_magnitude(code_kind kind, const code_limits *limits, vec mag
         vec odd = vec_and(vec_shift_right(magnitude, 16), vec_splat_bits(1));
         return vec_shift_right(vec_add_bits(vec_add_bits(magnitude, odd), vec_splat_bits(0x7fff)), 16);
     }
-    /* Adding a power of two whose last bit is the code's last bit lets the FPU round, subnormals included. */
-    vec smallest_normal = vec_splat_bits(limits->smallest_normal);
-    vec binade = vec_max_bits(vec_and(magnitude, vec_splat_bits(FB_INFINITY_BITS)), smallest_normal);
-    vec rounder = vec_add_bits(binade, vec_splat_bits((uint32_t)dropped << 23));
-    vec significand = vec_sub_bits(vec_add(magnitude, rounder), rounder);
-    return vec_add_bits(significand, vec_shift_right(vec_sub_bits(binade, smallest_normal), dropped));
+    /* Adding a number whose last bit is worth the code's last bit lets the FPU round, subnormals included.
+     * Its low bits hold the code of the binade below, so the sum's low bits are the whole code. */
+    vec binade = vec_max_bits(vec_and(magnitude, vec_splat_bits(FB_INFINITY_BITS)),
+                              vec_splat_bits(limits->smallest_normal));
+    vec offset = vec_splat_bits(((uint32_t)dropped << 23) - (limits->smallest_normal >> dropped));
+    vec rounder = vec_add_bits(vec_add_bits(binade, offset), vec_shift_right(binade, dropped));
+    return vec_and(vec_add(magnitude, rounder), vec_splat_bits(0xffff));
 }
 
-FB_INLINE vec floats_to_codes(code_kind kind, const code_limits *limits, vec x) {
+FB_INLINE vec floats_to_codes(code_kind kind, bool may_be_nan, const code_limits *limits, vec x) {
     vec magnitude = vec_abs(x);
     vec code = round_magnitude(kind, limits, vec_min_bits(magnitude, vec_splat_bits(limits->ceiling)));
-    code = vec_if_greater_bits(magnitude, vec_splat_bits(FB_INFINITY_BITS), vec_splat_bits(limits->nan_code),
-                               code);
+    if (may_be_nan)
+        code = vec_if_greater_bits(magnitude, vec_splat_bits(FB_INFINITY_BITS),
+                                   vec_splat_bits(limits->nan_code), code);
     vec sign = vec_shift_right(vec_sub_bits(x, magnitude), 32 - 8 * kind_size(kind));
     if (kind_size(kind) == 1 && !limits->has_negative_zero)
         sign = vec_min_bits(sign, vec_shift_left(code, 7));
@@ -102,38 +104,65 @@ FB_INLINE void decode_as(code_kind kind, code_limits limits, const char *source,
 FB_INLINE void encode_as(code_kind kind, code_limits limits, const char *floats, int64_t count,
                          char *target) {
     const int size = kind_size(kind);
-    for (; count >= 16; count -= 16, floats += 64, target += 16 * size)
-        store_lanes(size, target, 16, floats_to_codes(kind, &limits, vec_load(floats)));
+    for (; count >= 16; count -= 16, floats += 64, target += 16 * size) {
+        prefetch((uintptr_t)floats + RUN_PREFETCH);
+        store_lanes(size, target, 16, floats_to_codes(kind, true, &limits, vec_load(floats)));
+    }
     if (count)
-        store_lanes(size, target, count, floats_to_codes(kind, &limits, load_lanes(4, floats, count)));
+        store_lanes(size, target, count, floats_to_codes(kind, true, &limits, load_lanes(4, floats, count)));
 }
+
+FB_INLINE bool lies_in_pairs(code_kind kind) { return kind != AS_FLOAT32 && kind != AS_FLOAT16; }
 
 /* Two rows of codes in the packed layout. */
 FB_INLINE void store_row_pair(code_kind kind, vec even, vec odd, uint8_t *target) {
     const int size = kind_size(kind);
-    if (kind == AS_FLOAT32 || kind == AS_FLOAT16) {
+    if (lies_in_pairs(kind)) {
+        store_lanes(2 * size, target, 16, vec_or(even, vec_shift_left(odd, 8 * size)));
+    } else {
         store_lanes(size, target, 16, even);
         store_lanes(size, target + 16 * size, 16, odd);
-    } else {
-        store_lanes(2 * size, target, 16, vec_or(even, vec_shift_left(odd, 8 * size)));
     }
 }
 
-FB_INLINE void pack_panel_as(code_kind kind, code_limits limits, const fb_panel_piece *source,
-                             uint8_t *target) {
-    const fb_panel_piece piece = *source;
+FB_INLINE vec piece_row(code_kind kind, bool divides, const code_limits *limits, const fb_panel_piece *piece,
+                        int row) {
+    prefetch(piece->ahead +
+             (uintptr_t)((row & 15) * piece->ahead_strides[0] + (row >> 4) * piece->ahead_strides[1]));
+    vec x = vec_load(piece->lanes + row * piece->stride);
+    if (divides)
+        return floats_to_codes(kind, false, limits,
+                               vec_div(x, vec_load(piece->divisors + row * piece->divisor_stride)));
+    return kind == AS_FLOAT32 || piece->are_codes ? x : floats_to_codes(kind, true, limits, x);
+}
+
+FB_INLINE void pack_rows(code_kind kind, bool divides, code_limits limits, fb_panel_piece piece,
+                         uint8_t *target) {
     for (int row = 0; row < piece.rows; row += 2, target += 2 * FB_PANEL * kind_size(kind)) {
-        vec even = vec_load(piece.lanes + row * piece.stride),
-            odd = vec_load(piece.lanes + (row + 1) * piece.stride);
-        if (kind_size(kind) == 1 && piece.divisors) {
-            even = vec_div(even, vec_load(piece.divisors + row * piece.divisor_stride));
-            odd = vec_div(odd, vec_load(piece.divisors + (row + 1) * piece.divisor_stride));
-        }
-        if (kind != AS_FLOAT32 && !piece.are_codes) {
-            even = floats_to_codes(kind, &limits, even);
-            odd = floats_to_codes(kind, &limits, odd);
-        }
-        store_row_pair(kind, even, odd, target);
+        vec even = piece_row(kind, divides, &limits, &piece, row);
+        store_row_pair(kind, even, piece_row(kind, divides, &limits, &piece, row + 1), target);
+    }
+}
+
+FB_INLINE void pack_panel_as(code_kind kind, code_limits limits, const fb_panel_piece *piece,
+                             uint8_t *target) {
+    if (kind_size(kind) == 1 && piece->divisors)
+        pack_rows(kind, true, limits, *piece, target);
+    else
+        pack_rows(kind, false, limits, *piece, target);
+}
+
+FB_INLINE void unpack_panel_as(code_kind kind, const uint8_t *source, int rows, uint8_t *target) {
+    const int size = kind_size(kind), row_bytes = FB_PANEL * size;
+    if (!lies_in_pairs(kind)) {
+        memcpy(target, source, (size_t)(rows * row_bytes));
+        return;
+    }
+    for (int row = 0; row < rows; row += 2) {
+        vec pairs = load_lanes(2 * size, source + row * row_bytes, 16);
+        store_lanes(size, target + row * row_bytes, 16,
+                    vec_and(pairs, vec_splat_bits(size == 1 ? 0xff : 0xffff)));
+        store_lanes(size, target + (row + 1) * row_bytes, 16, vec_shift_right(pairs, 8 * size));
     }
 }
 
@@ -170,4 +199,8 @@ static void encode(fb_type type, bool saturate, const void *floats, int64_t coun
 static void pack_panel(fb_type type, const fb_panel_piece *piece, uint8_t *target) {
     code_limits limits = limits_of(type, piece->divisors != NULL);
     WITH_KIND_OF(type, pack_panel_as, limits, piece, target)
+}
+
+static void unpack_panel(fb_type type, const uint8_t *source, int rows, void *target) {
+    WITH_KIND_OF(type, unpack_panel_as, source, rows, target)
 }

@@ -1,5 +1,8 @@
 /* Moving and measuring runs of 32-bit lanes, whatever their type. */
 
+/* Long runs come from memory, and are prefetched this many bytes ahead. */
+enum { RUN_PREFETCH = 1536 };
+
 FB_INLINE vec vec_abs(vec x) { return vec_and(x, vec_splat_bits(~FB_SIGN_BIT)); }
 
 /* Loads `count` elements of `size` bytes, at most 16, with zeros after them. */
@@ -40,13 +43,16 @@ static void spread(int size, const void *source, int64_t count, float *lanes) {
 
 static uint32_t peak(const void *floats, int64_t count) {
     vec peaks = vec_splat(0);
-    for (int64_t i = 0; i < count; i += 16)
+    for (int64_t i = 0; i < count; i += 16) {
+        prefetch((uintptr_t)floats + 4 * i + RUN_PREFETCH);
         peaks = vec_max_bits(peaks, vec_abs(load_lanes(4, (const char *)floats + 4 * i, count - i)));
+    }
     return largest_lane(peaks);
 }
 
 static void raise_peaks(const void *floats, int64_t count, float *peaks) {
     for (int64_t i = 0; i < count; i += 16) {
+        prefetch((uintptr_t)floats + 4 * i + RUN_PREFETCH);
         vec magnitudes = vec_abs(load_lanes(4, (const char *)floats + 4 * i, count - i));
         store_lanes(4, peaks + i, count - i, vec_max_bits(magnitudes, load_lanes(4, peaks + i, count - i)));
     }

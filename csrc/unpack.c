@@ -1,0 +1,35 @@
+/* Reading a packed matrix back. */
+#include "view.h"
+
+/* Rows at a time. The buffers are on the stack, which may be small. */
+enum { BAND = 32 };
+
+/* Copies one band of one panel, of which `window` is the part in the target. */
+static void read_band(const fb_kernel_set *set, const fb_matrix *matrix, int64_t col, bool as_values,
+                      const fb_view *target, fb_window window) {
+    const int64_t panel = col / FB_PANEL;
+    float codes[BAND * FB_PANEL], values[BAND * FB_PANEL];
+    set->unpack_panel(matrix->type, fb_panel_at(matrix, panel, window.row), window.rows + window.rows % 2,
+                      codes);
+    if (as_values) {
+        set->decode(matrix->type, codes, window.rows * FB_PANEL, values);
+        if (matrix->scales)
+            fb_scale_weights(set, matrix, panel, window.row, window.row + window.rows, values);
+    }
+    const char *elements = (const char *)(as_values ? values : codes);
+    fb_write_window(target, window, elements + col % FB_PANEL * fb_formats[target->type].size, FB_PANEL);
+}
+
+void fb_matrix_read(const fb_kernel_set *set, const fb_matrix *matrix, int64_t first, bool as_values,
+                    const fb_view *target) {
+    /* Walk in the order of the target's memory. */
+    const int64_t height = fb_view_is_column_major(target) ? matrix->k : BAND;
+    for (int64_t top = 0; target->cols && top < matrix->k; top += height) {
+        for (int64_t col = 0, cols; col < target->cols; col += cols) {
+            cols = fb_min(FB_PANEL - (first + col) % FB_PANEL, target->cols - col);
+            for (int64_t k = top; k < fb_min(top + height, matrix->k); k += BAND)
+                read_band(set, matrix, first + col, as_values, target,
+                          (fb_window){k, col, (int)fb_min(BAND, matrix->k - k), (int)cols});
+        }
+    }
+}
