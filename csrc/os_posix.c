@@ -33,11 +33,14 @@ bool fb_os_start_worker(int index, void *argument) {
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     pthread_attr_setstacksize(&attributes, WORKER_STACK_BYTES);
 
-    /* The worker inherits this mask, so that signals such as Ctrl-C go to the program's own threads. */
+    /* The worker inherits this mask, so that signals such as Ctrl-C go to the program's own threads.
+     * Blocking the signal of a fault is undefined, and would keep it from the program's crash handler. */
     sigset_t blocked, before;
     sigfillset(&blocked);
     sigdelset(&blocked, SIGSEGV);
     sigdelset(&blocked, SIGBUS);
+    sigdelset(&blocked, SIGILL);
+    sigdelset(&blocked, SIGFPE);
     pthread_sigmask(SIG_SETMASK, &blocked, &before);
     pthread_t thread;
     int error = pthread_create(&thread, &attributes, worker_main, argument);

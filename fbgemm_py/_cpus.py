@@ -13,6 +13,11 @@ from . import _kernels
 _QUOTA_FILES = {"cgroup2": ("cpu.max",), "cgroup": ("cpu.cfs_quota_us", "cpu.cfs_period_us")}
 
 
+def _lines(file: Path) -> list[str]:
+    """Split as bytes: as text, some characters that a path may hold would end a line too."""
+    return [os.fsdecode(line) for line in file.read_bytes().split(b"\n") if line]
+
+
 def _unescape(path: str) -> str:
     return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), path)
 
@@ -20,17 +25,17 @@ def _unescape(path: str) -> str:
 def _cgroup_folders(proc: Path) -> Iterator[tuple[str, Path]]:
     """The file system and folder of our CPU cgroups and of their ancestors, whose limits apply too."""
     own_groups = {}
-    for line in os.fsdecode((proc / "cgroup").read_bytes()).splitlines():
+    for line in _lines(proc / "cgroup"):
         _, controllers, group = line.split(":", 2)
         if not controllers or "cpu" in controllers.split(","):
             own_groups["cgroup" if controllers else "cgroup2"] = PurePosixPath(group)
 
-    for line in os.fsdecode((proc / "mountinfo").read_bytes()).splitlines():
+    for line in _lines(proc / "mountinfo"):
         mount, _, source = line.partition(" - ")
         system = source.partition(" ")[0]
         if system not in own_groups:
             continue
-        root, mount_point = map(_unescape, mount.split()[3:5])
+        root, mount_point = map(_unescape, mount.split(" ")[3:5])
         own = own_groups[system]
         if own.is_relative_to(root) and ".." not in own.parts:
             below = own.relative_to(root)
