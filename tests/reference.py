@@ -41,6 +41,8 @@ def block_sizes(block, shape):
 
 
 def grid_shape(block, shape):
+    if isinstance(block, str):
+        return 1, shape[1] if block == "channel" else 1
     k, n = block_sizes(block, shape)
     return math.ceil(shape[0] / k), math.ceil(shape[1] / n)
 

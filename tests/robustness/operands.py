@@ -1,0 +1,48 @@
+"""Packed matrices whose products with small integers are exact, so that one wrong term shows."""
+
+import numpy as np
+import pytest
+
+import fbgemm_py as fb
+
+from reference import STORAGE, expand, grid_shape, small_integers, wide
+
+# Every type, and a block for each way in which scales are found and applied.
+WEIGHT_KINDS = [
+    *((name, None) for name in STORAGE),
+    ("float8_e4m3fn", "channel"),
+    ("float8_e5m2", "tensor"),
+    ("float8_e4m3fn", (128, 128)),
+    ("float8_e4m3fnuz", (32, 1)),
+    ("float8_e5m2fnuz", (64, 24)),
+    ("float8_e4m3b11fnuz", (3, 7)),
+]
+every_weight_kind = pytest.mark.parametrize("kind", WEIGHT_KINDS, ids=lambda kind: f"{kind[0]}-{kind[1]}")
+
+
+def pack_codes(codes, scale, block):
+    """The packed matrix, and its weights in float64."""
+    if block is None:
+        return fb.pack(codes), wide(codes)
+    return fb.pack_quantized(codes, scale, block=block), wide(codes) * expand(scale, block, codes.shape)
+
+
+def exact_weights(rng, shape, kind):
+    name, block = kind
+    scale = None if block is None else rng.integers(1, 8, grid_shape(block, shape)).astype(np.float32) / 4
+    return pack_codes(small_integers(rng, shape, name), scale, block)
+
+
+class SharedProduct:
+    """A product with enough work to be shared among a few dozen threads."""
+
+    def __init__(self, seed=0, shape=(48, 512, 512)):
+        m, n, k = shape
+        rng = np.random.default_rng(seed)
+        self.a = small_integers(rng, (m, k))
+        self.packed, weights = exact_weights(rng, (k, n), ("float8_e4m3fn", "channel"))
+        self.expected = (wide(self.a) @ weights).astype(np.float32)
+
+    def is_right(self, threads=None):
+        out = np.full_like(self.expected, np.nan)
+        return np.array_equal(fb.packed_gemm(self.a, self.packed, out=out, threads=threads), self.expected)

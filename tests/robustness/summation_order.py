@@ -1,0 +1,54 @@
+"""The order of operations that include/kernel_set.h lays down, step by step in NumPy.
+
+A kernel set that gives these bits agrees with every other, on machines that the test never sees.
+"""
+
+import numpy as np
+
+from reference import block_sizes, expand, wide
+
+CHUNK, TUNED_BLOCK = 256, 32
+
+
+def fma(x, y, z):
+    """x * y + z, rounded once to float32: an inexact float64 sum is made odd, so it is never a tie."""
+    product, z = np.multiply(x, y, dtype=np.float64), np.asarray(z, np.float64)
+    total = product + z
+    part_of_z = total - product
+    error = (product - (total - part_of_z)) + (z - part_of_z)
+    is_even_and_inexact = (error != 0) & (total.view(np.int64) & 1 == 0)
+    odd = np.where(is_even_and_inexact, np.nextafter(total, np.copysign(np.inf, error)), total)
+    return odd.astype(np.float32)
+
+
+def product_in_order(a, codes, scale, block):
+    depth, weights = len(codes), wide(codes)
+    scales = np.ones(codes.shape) if block is None else expand(scale, block, codes.shape)
+    block_depth = max(depth, 1) if block is None else block_sizes(block, codes.shape)[0]
+    if block_depth < depth and block_depth % TUNED_BLOCK:
+        weights, scales, block_depth = (weights * scales).astype(np.float32), np.ones(codes.shape), depth
+
+    zeros = np.zeros((len(a), codes.shape[1]), np.float32)
+
+    def add_segment(start, end, sums):
+        chain = zeros
+        for k in range(start, end):
+            chain = fma(a[:, k, None], weights[k], chain)
+        return fma(chain, scales[start], sums)
+
+    total = zeros
+    for start in range(0, depth, CHUNK):
+        end = min(start + CHUNK, depth)
+        cuts = [k for k in range(start + 1, end) if k % block_depth == 0]
+        sums = zeros if cuts else total
+        for segment in zip([start, *cuts], [*cuts, end], strict=True):
+            sums = add_segment(*segment, sums)
+        total = total + sums if cuts else sums
+    return total
+
+
+def epilogue_in_order(sums, alpha, beta, old, bias):
+    result = sums * np.float32(alpha)
+    if beta:
+        result = fma(np.float32(beta), old, result)
+    return result if bias is None else result + bias

@@ -1,0 +1,121 @@
+"""Sizes around every tile and block, where a kernel's tail can read, write or add too much or too little."""
+
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import fbgemm_py as fb
+
+from operands import WEIGHT_KINDS, every_weight_kind, exact_weights, pack_codes
+from reference import EPS32, WIDE, assert_same_bits, bits, dtype_of, grid_shape, small_integers, wide
+
+ROWS = range(14)
+COLUMNS = [0, 1, 15, 16, 17, 32, 33, 63, 64, 65]
+DEPTHS = [0, 1, 2, 3, 4, 5, 31, 32, 33, 255, 256, 257]
+ALPHAS_AND_BETAS = list(itertools.product([0.0, 1.0, 0.7], [0.0, 1.0, 1.3]))
+POISON = 0x7FC0DEAD  # a NaN that no arithmetic here makes
+
+
+def around(*sizes):
+    return [size + step for size in sizes for step in (-1, 0, 1)]
+
+
+def check_inside_a_frame(a, packed, product, old, alpha, beta):
+    m, n = product.shape
+    frame = np.full((m + 2, n + 32), POISON, np.uint32)
+    out = frame.view(np.float32)[1:-1, 16:-16]
+    if beta:
+        out[...] = old
+    fb.packed_gemm(a, packed, alpha=alpha, beta=beta, out=out)
+    scaled, kept = alpha * product, beta * old
+    case = f"{m}x{n}x{a.shape[1]}, alpha={alpha}, beta={beta}"
+    assert (abs(out - (scaled + kept)) <= 2 * EPS32 * (abs(scaled) + abs(kept))).all(), case
+    assert np.count_nonzero(frame == POISON) == frame.size - out.size, case
+
+
+@every_weight_kind
+def test_every_small_shape_fills_out_and_nothing_around_it(isa, rng, kind):
+    """Each kind starts at another alpha and beta, so that together they give every pair to every shape."""
+    factors = itertools.islice(itertools.cycle(ALPHAS_AND_BETAS), WEIGHT_KINDS.index(kind), None)
+    for n, k in itertools.product(COLUMNS, DEPTHS):
+        packed, weights = exact_weights(rng, (k, n), kind)
+        a, old = small_integers(rng, (max(ROWS), k)), wide(small_integers(rng, (max(ROWS), n)))
+        product = wide(a) @ weights
+        for m in ROWS:
+            check_inside_a_frame(a[:m], packed, product[:m], old[:m], *next(factors))
+
+
+@every_weight_kind
+def test_shapes_around_the_larger_blocks_fill_out_and_nothing_around_it(isa, rng, kind):
+    factors = itertools.islice(itertools.cycle(ALPHAS_AND_BETAS), WEIGHT_KINDS.index(kind), None)
+    shapes = [
+        *((m, 17, 261) for m in around(36, 126, 252, 384)),
+        *((7, n, k) for n in around(48, 128, 256, 1024) for k in (3, 65)),
+        *((m, 17, k) for k in around(64, 128, 512, 1024) for m in (1, 130)),
+    ]
+    for m, n, k in shapes:
+        packed, weights = exact_weights(rng, (k, n), kind)
+        a, old = small_integers(rng, (m, k)), wide(small_integers(rng, (m, n)))
+        check_inside_a_frame(a, packed, wide(a) @ weights, old, *next(factors))
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("out_type", WIDE)
+def test_with_beta_zero_nan_in_out_never_reaches_the_result(isa, rng, out_type, order):
+    for m, n, k in itertools.product([1, 7], [1, 16, 33], [0, 5, 300]):
+        packed, weights = exact_weights(rng, (k, n), ("bfloat16", None))
+        a, bias = small_integers(rng, (m, k)), small_integers(rng, n)
+        frame = np.full((m + 2, n + 32), np.nan, np.float32).astype(dtype_of(out_type), order=order)
+        expected = frame.copy()
+        expected[1:-1, 16:-16] = (2 * wide(a) @ weights + bias).astype(np.float32).astype(frame.dtype)
+        fb.packed_gemm(a, packed, alpha=2, beta=-0.0, bias=bias, out=frame[1:-1, 16:-16])
+        assert_array_equal(wide(frame), wide(expected))
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@every_weight_kind
+def test_padding_never_turns_an_infinite_activation_into_nan(isa, kind, precision):
+    name, block = kind
+    for n, k in itertools.product([1, 17], [1, 2, 3, 5, 33, 258]):
+        scale = np.ones(grid_shape(block or "tensor", (k, n)), np.float32)
+        packed, _ = pack_codes(np.ones((k, n), dtype_of(name)), scale, block)
+        for m in (1, 7, 40):
+            a = np.full((m, k + 4), np.inf, np.float32)[:, :k]  # infinity lies after each row too
+            assert np.isposinf(fb.packed_gemm(a, packed, precision=precision)).all(), f"{m}x{n}x{k}"
+
+
+@every_weight_kind
+def test_scratch_from_one_call_never_reaches_the_next(isa, rng, kind):
+    nan = np.full((70, 600), np.nan, np.float32)
+
+    def fill_scratch_with_nan():
+        out = nan[:40, :70].astype(np.float16)
+        fb.packed_gemm(nan[:40], fb.pack(nan.T.astype(np.float16)), beta=1, bias=out[0], out=out, threads=1)
+        fb.cast(nan.T, "bfloat16")
+
+    for m, n, k in [(1, 1, 1), (3, 17, 5), (7, 33, 35), (38, 5, 258), (2, 3, 0)]:
+        fill_scratch_with_nan()
+        packed, weights = exact_weights(rng, (k, n), kind)
+        a, bias, out = (small_integers(rng, shape) for shape in [(m, k), n, (m, n)])
+        expected = wide(a) @ weights + bias + out
+        fill_scratch_with_nan()
+        assert_array_equal(fb.packed_gemm(a, packed, beta=1, bias=bias, out=out), expected)
+
+
+def test_an_array_changed_in_place_is_read_again(isa, rng):
+    packed, weights = exact_weights(rng, (300, 600), ("float8_e4m3fn", None))
+    a = np.empty((20, 300), np.float32)
+    for threads in (1, 1, 4, 4):
+        a[...] = small_integers(rng, a.shape)
+        assert_array_equal(fb.packed_gemm(a, packed, threads=threads), wide(a) @ weights)
+
+
+@pytest.mark.parametrize("shape", [(33, 17), (700, 500)], ids=str)
+def test_a_freed_matrix_leaves_nothing_in_the_next(isa, rng, shape):
+    codes = small_integers(rng, shape, "float8_e4m3fn")
+    fb.pack(np.full_like(bits(codes), 0xFF).view(codes.dtype))  # all NaN
+    packed = fb.pack(codes)
+    assert_same_bits(packed.codes(), codes)
+    assert_array_equal(np.ones(shape[0]) @ packed, wide(codes).sum(axis=0))
