@@ -1,0 +1,57 @@
+# Instrumented builds of the core, for the trust_*.sh scripts. They work on a copy of the checkout in a
+# temporary folder, which is the current one after this file is sourced.
+set -euo pipefail
+
+PYTHON=$(command -v "${PYTHON:-python3}")
+[[ $PYTHON = /* ]] || PYTHON=$PWD/$PYTHON
+COPY=$(mktemp -d)
+trap 'rm -rf "$COPY"' EXIT
+tar -C "$(dirname "${BASH_SOURCE[0]}")/.." --exclude='*.so' --exclude=__pycache__ \
+    -c ci csrc include fbgemm_py tests pyproject.toml | tar -C "$COPY" -x
+cd "$COPY"
+unset PYTHONDONTWRITEBYTECODE
+export PYTHONPYCACHEPREFIX=$COPY/bytecode
+
+C_FLAGS=(-std=gnu11 -O1 -fPIC -pthread -ffp-contract=off -Iinclude)
+
+# Kernel sets take most of a build's time, so those that will not run are left as bare names.
+for file in csrc/isa_*.c; do
+    name=${file#csrc/isa_}
+    echo "__attribute__((weak)) const fb_kernel_set fb_set_${name%.c} = {.name = \"${name%.c}\"};"
+done | cat <(echo '#include "kernel_set.h"') - >csrc/absent_sets.c
+
+portable_sources() { printf '%s\n' csrc/*.c | grep -v '^csrc/isa_'; }
+
+runnable_sets() {
+    gcc "${C_FLAGS[@]}" -O0 tests/native/list_kernel_sets.c $(portable_sources) -lm -o list_kernel_sets
+    ./list_kernel_sets
+}
+
+# compile_core FOLDER "SET..." COMPILER [FLAG]...
+compile_core() {
+    local folder=$1 sets=$2 compiler=$3 file name
+    shift 3
+    mkdir "$folder"
+    for file in $(portable_sources); do
+        "$compiler" "${C_FLAGS[@]}" "$@" -c "$file" -o "$folder/$(basename "$file" .c).o"
+    done
+    for name in $sets; do
+        local target=()
+        case $name in generic | neon) ;; *) target=(-march=native) ;; esac
+        "$compiler" "${C_FLAGS[@]}" "${target[@]}" "$@" -c "csrc/isa_$name.c" -o "$folder/isa_$name.o"
+    done
+}
+
+# build_extension COMPILER [FLAG]... builds the copy's extension, with every set that this CPU can run.
+build_extension() {
+    local compiler=$1 sets
+    shift
+    sets=$(runnable_sets)
+    compile_core objects "$sets" "$compiler" "$@"
+    "$PYTHON" -m cython fbgemm_py/_kernels.pyx -o kernels.c
+    "$compiler" "${C_FLAGS[@]}" -O0 "$@" -shared kernels.c objects/*.o -lm -o fbgemm_py/_kernels.abi3.so \
+        -DPy_LIMITED_API=0x030B0000 -DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION \
+        -I"$("$PYTHON" -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
+        -I"$("$PYTHON" -c 'import numpy; print(numpy.get_include())')"
+    export PYTHONPATH=$COPY
+}

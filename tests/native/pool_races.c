@@ -1,0 +1,107 @@
+/* Several callers use the pool and the allocator at once, for ThreadSanitizer to watch. */
+#include "atomic.h"
+#include "pool.h"
+#include "sample_product.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <unistd.h>
+
+enum { CALLERS = 3, ROUNDS = 1500, PIECES = 12, MOST_THREADS = 6 };
+
+/* Its plain fields are safe only if the pool orders the workers after the offer and before the return. */
+typedef struct {
+    fb_atomic next, arrived;
+    int quorum; /* nobody starts until this many have arrived */
+    int input, output[PIECES];
+} numbering;
+
+static bool races_on_purpose;
+
+static void number_pieces(void *context, void *scratch) {
+    numbering *job = context;
+    int *own = scratch;
+    *own = job->input;
+    fb_atomic_add(&job->arrived, 1);
+    while (fb_atomic_peek(&job->arrived) < job->quorum)
+        sched_yield();
+    /* Relaxed, so that the job adds no ordering of its own that could hide a lack in the pool. */
+    for (int64_t piece; (piece = __atomic_fetch_add(&job->next, 1, __ATOMIC_RELAXED)) < PIECES;)
+        job->output[piece] = *own + (int)piece;
+    if (races_on_purpose)
+        job->input++;
+}
+
+static void run_numbering(int round, int threads, int quorum, bool brief) {
+    numbering job = {.quorum = quorum, .input = round};
+    int scratch;
+    fb_pool_run(number_pieces, &job, &scratch, threads, brief);
+    CHECK(job.arrived <= threads);
+    for (int piece = 0; piece < PIECES; piece++)
+        CHECK(job.output[piece] == round + piece);
+}
+
+/* Long enough for the workers to stop spinning and park. */
+static void pause_now_and_then(int round) {
+    if (round % 5 == 0)
+        usleep((unsigned)(round % 300));
+}
+
+typedef struct {
+    void (*function)(void *);
+    void *data;
+} team_call;
+
+static void *join_team(void *argument) {
+    const team_call *call = argument;
+    call->function(call->data);
+    return NULL;
+}
+
+static void team_of_two(void (*function)(void *), void *data, unsigned threads, unsigned flags) {
+    (void)threads, (void)flags;
+    team_call call = {function, data};
+    pthread_t partner;
+    CHECK(pthread_create(&partner, NULL, join_team, &call) == 0);
+    function(data);
+    pthread_join(partner, NULL);
+}
+
+static void *contend(void *shared_matrix) {
+    for (int round = 0; round < ROUNDS; round++) {
+        run_numbering(round, 1 + round % MOST_THREADS, 1, round % 2);
+        pause_now_and_then(round);
+        if (round % 150)
+            continue;
+        fb_matrix *own = pack_sample(round % 300 ? FB_FLOAT32 : FB_E4M3FN);
+        CHECK(own && multiply_sample(own, 4, round % 450 ? NULL : team_of_two));
+        CHECK(multiply_sample(shared_matrix, 3, NULL));
+        fb_matrix_destroy(own);
+    }
+    return NULL;
+}
+
+int main(int argument_count, char **arguments) {
+    (void)arguments;
+    races_on_purpose = argument_count > 1;
+    alarm(600); /* a lost wake-up is a hang */
+    fb_init();
+    prepare_sample();
+
+    /* A lone caller gets every worker that it asks for, however few the cores. */
+    for (int round = 0; round < ROUNDS / 5; round++) {
+        const int threads = 2 + round % (MOST_THREADS - 1);
+        run_numbering(round, threads, threads, false);
+        pause_now_and_then(round * 5 / 2);
+    }
+
+    fb_matrix *shared = pack_sample(FB_BFLOAT16);
+    pthread_t callers[CALLERS];
+    for (int i = 0; i < CALLERS; i++)
+        CHECK(shared && pthread_create(&callers[i], NULL, contend, shared) == 0);
+    for (int i = 0; i < CALLERS; i++)
+        pthread_join(callers[i], NULL);
+    fb_matrix_destroy(shared);
+    puts("no races in the pool or the allocator");
+    return 0;
+}
