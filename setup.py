@@ -30,29 +30,33 @@ STRICT_FLAGS = {"unix": ["-Wall", "-Wextra", "-Wshadow", "-Wvla", "-Werror"], "m
 ABI3 = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 
-class BuildWithPerFileFlags(build_ext):
-    def isa_flags(self, source: str, family: str) -> list[str]:
-        flags = X86_FLAGS.get(Path(source).stem, {}).get(family, [])
-        if self.plat_name.startswith("macosx"):  # one command may compile for both architectures
-            return [part for flag in flags for part in ("-Xarch_x86_64", flag)]
-        return flags if self.plat_name.endswith(("x86_64", "amd64")) else []
+def core_flags(source: str, family: str, platform: str) -> list[str]:
+    """The flags for one C file. `platform` is a wheel's, such as "linux-x86_64" or "win-arm64"."""
+    flags = COMMON_FLAGS[family] + (STRICT_FLAGS[family] if os.environ.get("FBGEMM_WERROR") else [])
+    x86_flags = X86_FLAGS.get(Path(source).stem, {}).get(family, [])
+    if platform.startswith("macosx"):  # one command may compile for both architectures
+        only_for_x86 = [part for flag in x86_flags for part in ("-Xarch_x86_64", flag)]
+        return [*flags, *only_for_x86, "-Wno-unused-command-line-argument"]
+    return flags + x86_flags if platform.endswith(("x86_64", "amd64")) else flags
 
+
+class BuildWithPerFileFlags(build_ext):
     def build_extension(self, ext: Extension) -> None:
         family = "msvc" if self.compiler.compiler_type == "msvc" else "unix"
-        flags = COMMON_FLAGS[family] + (STRICT_FLAGS[family] if os.environ.get("FBGEMM_WERROR") else [])
         if family == "msvc" and not self.compiler.initialized:
             self.compiler.initialize()
 
         def compile_one(source: str) -> str:
-            extra = flags + self.isa_flags(source, family)
-            return self.compiler.compile([source], self.build_temp, None, ["include"], extra_postargs=extra)[
-                0
-            ]
+            flags = core_flags(source, family, self.plat_name)
+            (made,) = self.compiler.compile(
+                [source], self.build_temp, None, ["include"], extra_postargs=flags
+            )
+            return made
 
         self.mkpath(os.path.join(self.build_temp, "csrc"))
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             ext.extra_objects = list(pool.map(compile_one, sorted(glob("csrc/*.c"))))
-        ext.extra_compile_args = flags
+        ext.extra_compile_args = core_flags(ext.sources[0], family, self.plat_name)
         if family == "unix":
             ext.extra_link_args = ["-pthread"]
             ext.libraries = ["m"]
@@ -69,8 +73,9 @@ extension = Extension(
     py_limited_api=ABI3,
 )
 
-setup(
-    ext_modules=cythonize([extension], build_dir="build"),
-    cmdclass={"build_ext": BuildWithPerFileFlags},
-    options={"bdist_wheel": {"py_limited_api": "cp311"}} if ABI3 else {},
-)
+if __name__ == "__main__":  # ci/cross_compile.py imports the flags
+    setup(
+        ext_modules=cythonize([extension], build_dir="build"),
+        cmdclass={"build_ext": BuildWithPerFileFlags},
+        options={"bdist_wheel": {"py_limited_api": "cp311"}} if ABI3 else {},
+    )
