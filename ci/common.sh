@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # Sourced by the scripts in this folder. Each of them runs alone, and installs what it needs.
 set -euo pipefail
 
@@ -6,6 +7,8 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 WORK=${FBGEMM_CI_WORK:-${XDG_CACHE_HOME:-$HOME/.cache}/fbgemm-py-ci}
 mkdir -p "$WORK"
 export FBGEMM_WERROR=1
+# With another step running, the spinning threads of NumPy's BLAS make reference products crawl.
+export OPENBLAS_NUM_THREADS=1
 
 fail() {
     echo "error: $*" >&2
@@ -42,11 +45,12 @@ scripts_of() {
 }
 
 create_environment() {
-    local folder=$WORK/$1 requirements=$ROOT/ci/requirements/$1.txt
-    if cmp -s "$requirements" "$folder/installed.txt"; then return; fi
-    "${BASE_PYTHON:-python3}" -m venv "$folder"
-    "$(scripts_of "$folder")/python" -m pip install -qq --no-compile -r "$requirements"
-    cp "$requirements" "$folder/installed.txt"
+    local folder=$WORK/$1 stamp
+    stamp=$folder/installed-$(cat "$ROOT"/ci/requirements/*.txt | git hash-object --stdin)
+    if [ -e "$stamp" ]; then return; fi
+    python3 -m venv "$folder"
+    "$(scripts_of "$folder")/python" -m pip install -qq --no-compile -r "$ROOT/ci/requirements/$1.txt"
+    touch "$stamp"
 }
 
 # use_environment NAME: puts the packages of requirements/NAME.txt first on PATH.
@@ -55,11 +59,27 @@ use_environment() {
     PATH=$(scripts_of "$WORK/$1"):$PATH
 }
 
+# install_for_platform FOLDER ARGUMENT...: wheels for another system's Python.
+install_for_platform() {
+    python -m pip install -qq --no-compile --python-version 3.11 --only-binary :all: --target "$@"
+}
+
+# build_wheel SOURCES: into ./dist, with the current environment's build tools.
+build_wheel() {
+    python -m build --wheel --no-isolation --outdir dist "$1" >build.log 2>&1 || fail "$(cat build.log)"
+}
+
 # conda_environment FOLDER ARGUMENT...
 conda_environment() {
     command -v micromamba >/dev/null || fail "this step needs micromamba on PATH"
     MAMBA_ROOT_PREFIX=$WORK/mamba with_lock mamba \
         micromamba create -q -y -p "$1" --override-channels -c conda-forge "${@:2}"
+}
+
+# Lets clang compile for Windows, with Wine's headers in place of Microsoft's.
+use_windows_headers() {
+    need_packages clang-19 clang-tools-19 libwine-dev
+    export EXTERNAL_INCLUDE="$ROOT/ci/windows/include;/usr/include/wine/wine/msvcrt;/usr/include/wine/wine/windows"
 }
 
 # enter_scratch NAME: changes to an empty folder of that name.
@@ -83,4 +103,5 @@ only_on_x86() {
     fi
 }
 
+# shellcheck disable=SC2034
 PYTEST=(-m pytest -p no:cacheprovider --durations=5 -o console_output_style=count)

@@ -1,0 +1,89 @@
+/* For tests only: AVX-512 on AVX2, from SIMDe. Below are the intrinsics that SIMDe 0.7 lacks or gets wrong,
+ * written from Intel's pseudocode. One that neither has is a compile error. */
+#include_next <immintrin.h>
+
+#ifndef FB_SIMDE_IMMINTRIN_H
+#define FB_SIMDE_IMMINTRIN_H
+
+#if defined(__AVX512F__) || !defined(__FMA__)
+#error "Compile with -mavx2 -mfma -mf16c only. Without FMA, SIMDe would round twice."
+#endif
+
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+
+#define EMULATED static inline __attribute__((always_inline))
+
+typedef union {
+    __m512 floats;
+    __m512i integers;
+    __m512bh pairs;
+    __m256 float_halves[2];
+    __m256i integer_halves[2];
+} zmm;
+
+EMULATED __m512 emulated_cvtph_ps(__m256i x) {
+    return (zmm){.float_halves = {_mm256_cvtph_ps(_mm256_castsi256_si128(x)),
+                                  _mm256_cvtph_ps(_mm256_extracti128_si256(x, 1))}}
+        .floats;
+}
+
+EMULATED __m512i emulated_cvtepu8_epi32(__m128i x) {
+    return (zmm){.integer_halves = {_mm256_cvtepu8_epi32(x), _mm256_cvtepu8_epi32(_mm_srli_si128(x, 8))}}
+        .integers;
+}
+
+EMULATED __m512i emulated_cvtepu16_epi32(__m256i x) {
+    return (zmm){.integer_halves = {_mm256_cvtepu16_epi32(_mm256_castsi256_si128(x)),
+                                    _mm256_cvtepu16_epi32(_mm256_extracti128_si256(x, 1))}}
+        .integers;
+}
+
+/* These two truncate. */
+EMULATED __m128i emulated_cvtepi32_epi8(__m512i x) {
+    return (__m128i) __builtin_convertvector((__v16su)x, __v16qu);
+}
+
+EMULATED __m256i emulated_cvtepi32_epi16(__m512i x) {
+    return (__m256i) __builtin_convertvector((__v16su)x, __v16hu);
+}
+
+EMULATED __m256 subnormals_to_zero(__m256i x) {
+    __m256i is_tiny = _mm256_cmpeq_epi32(_mm256_and_si256(x, _mm256_set1_epi32(0x7f800000)), (__m256i){0});
+    return (__m256)_mm256_andnot_si256(_mm256_srli_epi32(is_tiny, 1), x);
+}
+
+EMULATED __m256i flushing_fma(__m256i a, __m256i b, __m256i c) {
+    __m256 sum = _mm256_fmadd_ps(subnormals_to_zero(a), subnormals_to_zero(b), subnormals_to_zero(c));
+    return (__m256i)subnormals_to_zero((__m256i)sum);
+}
+
+/* The upper elements of the pairs are added first. Not inlined, which keeps the build quick. */
+static __attribute__((noinline, unused)) __m256i half_dpbf16(__m256i sums, __m256i a, __m256i b) {
+    const __m256i upper = _mm256_set1_epi32((int)0xffff0000u);
+    sums = flushing_fma(_mm256_and_si256(a, upper), _mm256_and_si256(b, upper), sums);
+    return flushing_fma(_mm256_slli_epi32(a, 16), _mm256_slli_epi32(b, 16), sums);
+}
+
+EMULATED __m512 emulated_dpbf16_ps(__m512 sums, __m512bh a, __m512bh b) {
+    zmm c = {.floats = sums}, x = {.pairs = a}, y = {.pairs = b};
+    for (int half = 0; half < 2; half++)
+        c.integer_halves[half] =
+            half_dpbf16(c.integer_halves[half], x.integer_halves[half], y.integer_halves[half]);
+    return c.floats;
+}
+
+#undef _mm512_cvtph_ps
+#undef _mm512_cvtepu8_epi32
+#undef _mm512_cvtepu16_epi32
+#undef _mm512_cvtepi32_epi8
+#undef _mm512_cvtepi32_epi16
+#undef _mm512_dpbf16_ps
+#define _mm512_cvtph_ps emulated_cvtph_ps
+#define _mm512_cvtepu8_epi32 emulated_cvtepu8_epi32
+#define _mm512_cvtepu16_epi32 emulated_cvtepu16_epi32
+#define _mm512_cvtepi32_epi8 emulated_cvtepi32_epi8
+#define _mm512_cvtepi32_epi16 emulated_cvtepi32_epi16
+#define _mm512_dpbf16_ps emulated_dpbf16_ps
+
+#endif
