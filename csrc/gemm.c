@@ -113,6 +113,10 @@ static void run_task(fb_worker *worker, const fb_plan *plan, int64_t row_block, 
     const int64_t row = row_block * plan->block_rows, first = col_block * plan->block_panels;
     const int64_t last = fb_min(first + plan->block_panels, fb_ceil_div(b->n, FB_PANEL));
     const int rows = (int)fb_min(plan->block_rows, worker->product->a.rows - row);
+    if (fb_is_narrow(b)) {
+        fb_multiply_narrow(worker, row, rows);
+        return;
+    }
     const int count = (rows - 1) / worker->set->tile_rows + 1;
     const row_tiles tiles = {count, rows / count, rows % count};
     const int width = group_panels(worker, &tiles);

@@ -1,8 +1,8 @@
 """The product. Its common case is kept short, because small layers take about a microsecond."""
 
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
-import numpy as np
+from numpy import ndarray
 
 from ._arrays import READABLE_TYPES, as_array
 from ._dtypes import RESULT_DTYPES, Array, storage_dtype
@@ -15,6 +15,10 @@ from ._runtime import checked_thread_count
 _ACTIVATIONS = {None: 0, "relu": 1, "gelu": 2, "gelu_tanh": 3, "silu": 4}
 _RESULT_TYPES = {dtype: index for index, dtype in enumerate(RESULT_DTYPES.values())}
 _ALLOWS_BFLOAT16 = {"float32": False, "bfloat16": True}
+
+# The defaults, as objects that `is` can recognise at once.
+_ONE, _ZERO = 1.0, 0.0
+_FULL: Final = "float32"
 
 
 def _as_float(value: Any, argument: str) -> float:
@@ -33,13 +37,13 @@ def packed_gemm(
     a: Any,
     b: PackedMatrix,
     *,
-    alpha: float = 1.0,
-    beta: float = 0.0,
+    alpha: float = _ONE,
+    beta: float = _ZERO,
     bias: Any = None,
     activation: Literal["relu", "gelu", "gelu_tanh", "silu"] | None = None,
     out: Array | None = None,
     out_dtype: Any = None,
-    precision: Literal["float32", "bfloat16"] = "float32",
+    precision: Literal["float32", "bfloat16"] = _FULL,
     threads: int | None = None,
 ) -> Array:
     """Return `activation(alpha * (a @ b) + beta * out + bias)`, for `a` of shape (..., K).
@@ -50,8 +54,16 @@ def packed_gemm(
     """
     if not isinstance(b, PackedMatrix):
         raise TypeError(f"b is a {type(b).__name__}, but must be a PackedMatrix; make one with pack(b)")
-    if type(a) is not np.ndarray or a.dtype.type not in READABLE_TYPES:
+    if type(a) is not ndarray or a.dtype.type not in READABLE_TYPES:
         a = as_array(a, "a")
+    if (
+        out is activation is out_dtype is threads is None
+        and alpha is _ONE
+        and beta is _ZERO
+        and precision is _FULL
+    ):
+        return gemm(a, b._native) if bias is None else gemm(a, b._native, None, 0, as_array(bias, "bias"))
+
     if bias is not None:
         bias = as_array(bias, "bias")
     if type(alpha) is not float:

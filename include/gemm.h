@@ -74,6 +74,10 @@ void fb_load_slab(fb_worker *worker, fb_window window);
 fb_multiply_kernel *fb_prepare_slice(const fb_worker *worker, int64_t panel, int panels, int64_t k,
                                      int64_t end, fb_tile *tile);
 
+/* The other way to multiply, for all columns of some rows. */
+bool fb_is_narrow(const fb_matrix *b);
+void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows);
+
 /* Whether the sums of these panels are the result as they are, and can be stored straight into `out`. */
 bool fb_sums_are_result(const fb_product *product, int64_t panel, int panels);
 /* The bias of these panels as floats, padded; NULL if there is none. */

@@ -5,7 +5,7 @@
 
 #include "matrix.h"
 
-enum { FB_MAX_ROWS = 6, FB_MAX_SEGMENTS = FB_CHUNK / FB_TUNED_BLOCK };
+enum { FB_MAX_ROWS = 6, FB_DOT_ROWS = 4, FB_MAX_SEGMENTS = FB_CHUNK / FB_TUNED_BLOCK };
 
 /* Rows of FB_PANEL floats in one or more panels. Strides are in floats. */
 typedef struct {
@@ -79,6 +79,8 @@ struct fb_kernel_set {
     int tile_rows;                    /* the tallest tile */
     int tile_panels[FB_MAX_ROWS + 1]; /* the best width for each height */
     fb_decoder_kernels decoders[FB_DECODER_COUNT];
+    /* Lane i sums the products of every 16th k from i on; then the lanes are added in a fixed tree. */
+    void (*dots)(const float *const a[FB_DOT_ROWS], const float *column, int depth, float *results);
     void (*add)(const fb_strips *a, const fb_strips *b, const fb_strips *sums, int rows, int panels);
     void (*finish)(const fb_epilogue *epilogue, int rows, int panels);
 

@@ -20,9 +20,10 @@ def exact_weights(packed):
 @pytest.mark.parametrize("k", [1, 7, 256, 4096, 65536])
 @pytest.mark.parametrize(("name", "block"), WEIGHTS, ids=str)
 def test_error_on_all_positive_data(isa, rng, name, block, k):
-    a, packed = rng.random((7, k), np.float32), fb.pack(rng.random((k, 20), np.float32), name, block=block)
-    exact = wide(a) @ exact_weights(packed)
-    assert (np.abs(a @ packed - exact) <= min(k + 8, 16) * EPS32 * exact).all()
+    for n in (3, 20):
+        a, packed = rng.random((7, k), np.float32), fb.pack(rng.random((k, n), np.float32), name, block=block)
+        exact = wide(a) @ exact_weights(packed)
+        assert (np.abs(a @ packed - exact) <= min(k + 8, 16) * EPS32 * exact).all()
 
 
 @pytest.mark.parametrize(("name", "block"), [WEIGHTS[0], ("float8_e4m3fn", (32, 1))], ids=str)
@@ -30,9 +31,9 @@ def test_error_when_every_addition_rounds_the_same_way(isa, name, block):
     k = 65536
     a = np.full(k, 2.0**-24 * 0.99, np.float32)
     a[0] = 1
-    packed = fb.pack(np.ones((k, 1)), name, block=block)
+    packed = fb.pack(np.ones((k, 16)), name, block=block)
     exact = wide(a) @ exact_weights(packed)
-    assert np.abs(a @ packed - exact) <= (272 + k / 32) * EPS32 * exact
+    assert (np.abs(a @ packed - exact) <= (272 + k / 32) * EPS32 * exact).all()
 
 
 @pytest.mark.parametrize(("name", "block"), WEIGHTS, ids=str)

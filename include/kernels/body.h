@@ -7,6 +7,7 @@
 #include "kernels/decode.h"
 #include "kernels/multiply.h"
 
+#include "kernels/dots.h"
 #include "kernels/finish.h"
 
 /* Each decoder gets its own copy of the tile, or of the widening loop. */
@@ -72,6 +73,7 @@ const fb_kernel_set SET = {
         ROW(DOT_TABLE),
 #endif
     },
+    .dots = dots,
     .add = add_strips,
     .finish = finish,
     .decode = decode,
