@@ -108,10 +108,10 @@ static int group_panels(const fb_worker *worker, const row_tiles *tiles) {
                        FB_MAX_GROUP);
 }
 
-static void run_task(fb_worker *worker, const fb_plan *plan, int64_t row_block, int64_t col_block) {
+static void run_task(fb_worker *worker, const fb_plan *plan, int64_t unit, int64_t units) {
     const fb_matrix *b = worker->product->b;
-    const int64_t row = row_block * plan->block_rows, first = col_block * plan->block_panels;
-    const int64_t last = fb_min(first + plan->block_panels, fb_ceil_div(b->n, FB_PANEL));
+    const int64_t row = unit / plan->groups * plan->block_rows, first = unit % plan->groups * FB_GROUP;
+    const int64_t last = fb_min(first + units * FB_GROUP, fb_ceil_div(b->n, FB_PANEL));
     const int rows = (int)fb_min(plan->block_rows, worker->product->a.rows - row);
     if (fb_is_narrow(b)) {
         fb_multiply_narrow(worker, row, rows);
@@ -147,7 +147,7 @@ typedef struct {
     fb_plan plan;
     char gap_before[128]; /* the counter is the only thing that threads write, so it has a cache line to
                              itself */
-    fb_atomic next_task;
+    fb_atomic next_unit;
     char gap_after[128];
 } shared_job;
 
@@ -156,8 +156,11 @@ static void run_tasks(void *context, void *scratch) {
     const fb_plan plan = job->plan;
     const fb_product product = *job->product;
     fb_worker worker = {.set = job->set, .product = &product, .scratch = scratch};
-    for (int64_t task; (task = fb_atomic_add(&job->next_task, 1)) < plan.row_blocks * plan.col_blocks;)
-        run_task(&worker, &plan, task / plan.col_blocks, task % plan.col_blocks);
+    for (int64_t unit; (unit = fb_atomic_peek(&job->next_unit)) < plan.units;) {
+        const int64_t units = fb_task_units(&plan, unit);
+        if (fb_atomic_replace(&job->next_unit, unit, unit + units))
+            run_task(&worker, &plan, unit, units);
+    }
 }
 
 bool fb_gemm(const fb_kernel_set *set, const fb_product *product) {
@@ -170,7 +173,7 @@ bool fb_gemm(const fb_kernel_set *set, const fb_product *product) {
     job.set = set;
     job.product = product;
     job.plan = fb_plan_product(set, product);
-    job.next_task = 0;
+    job.next_unit = 0;
     if (product->team && job.plan.threads > 1)
         fb_team_run(product->team, run_tasks, &job, scratch, product->threads);
     else

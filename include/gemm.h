@@ -22,16 +22,20 @@ enum {
     FB_TILE_FLOATS = FB_MAX_ROWS * FB_MAX_GROUP * FB_PANEL,
 };
 
+/* Work is dealt out in units of `block_rows` by FB_GROUP panels, numbered along the rows of `out`. */
 typedef struct {
     int block_rows;
-    int64_t block_panels;
-    int64_t row_blocks, col_blocks;
+    int64_t groups;      /* units across */
+    int64_t units;       /* in all */
+    int64_t most_groups; /* in one task */
     int slab_depth;
     int threads;
     bool is_brief;
 } fb_plan;
 
 fb_plan fb_plan_product(const fb_kernel_set *set, const fb_product *product);
+/* The size of the task that starts at a unit. It stays within one block of rows. */
+int64_t fb_task_units(const fb_plan *plan, int64_t first_unit);
 
 typedef struct {
     float widened[FB_SLICE_FLOATS];

@@ -51,7 +51,7 @@ CASES = [
     Case("call", 1, 64, 64, ("NumPy", "fp32", E4M3)),
     *(Case("fused", m, 3072, 768, _FUSED) for m in (1, 16, 128)),
     *(
-        Case("threads", *shape, _THREADED)
+        Case("threads", *shape, (*_THREADED, "peak", "peak 2 threads"))
         for shape in [(512, 2048, 2048), (128, 3072, 768), (4096, 64, 1024)]
     ),
     *(

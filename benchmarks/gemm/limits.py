@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 
@@ -47,3 +48,16 @@ def read_calls(nbytes: int) -> Calls:
 
 def peak_calls(multiply_adds: int) -> Calls:
     return [partial(_library().multiply_add, ctypes.c_int64(multiply_adds), ctypes.c_float(1e-3), _SINK)]
+
+
+def two_thread_peak_calls(multiply_adds: int) -> Calls:
+    """What a second core can add: less than double where the two share hardware or a power budget."""
+    [half] = peak_calls(multiply_adds // 2)
+    helper = ThreadPoolExecutor(1)
+
+    def both_halves() -> None:
+        other = helper.submit(half)
+        half()
+        other.result()
+
+    return [both_halves]

@@ -18,7 +18,7 @@ from fbgemm_py._timing import Calls, copies_to_stay_cold, median_seconds
 
 from .cases import CASES, Case
 from .contenders import CONTENDERS
-from .limits import peak_calls, read_calls
+from .limits import peak_calls, read_calls, two_thread_peak_calls
 
 
 class Weights:
@@ -55,6 +55,8 @@ def _time_case(case: Case, weights: Weights, seconds: float, avx2: bool) -> dict
             calls[name] = read_calls(case.n * case.k)
         elif name == "peak":
             calls[name] = peak_calls(case.m * case.n * case.k)
+        elif name == "peak 2 threads":
+            calls[name] = two_thread_peak_calls(case.m * case.n * case.k)
         elif CONTENDERS[name].can_run and (CONTENDERS[name].can_be_held_to_avx2 or not avx2):
             calls[name] = [CONTENDERS[name].bind(a, copy) for copy in weights.copies(name, case)]
             _check(name, case, calls[name][0](), product)

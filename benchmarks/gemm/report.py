@@ -65,6 +65,7 @@ _GOALS = [
         [(f"{n} 2 threads", n) for n in ("fp32", E4M3)],
         1,
     ),
+    ("two threads / one, bare FMA loops", _group("threads"), [("peak 2 threads", "peak")], 1),
     (
         "two threads / one, the rest",
         _group("threads small"),
