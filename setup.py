@@ -20,7 +20,11 @@ X86_FLAGS = {
     "isa_avx512_bf16": {"unix": [*AVX512, "-mavx512vbmi", "-mavx512bf16"], "msvc": ["/arch:AVX512"]},
 }
 COMMON_FLAGS = {
-    "unix": ["-std=gnu11", "-O3", "-g0", "-ffp-contract=off", "-fno-fast-math", "-fvisibility=hidden"],
+    "unix": [
+        *("-std=gnu11", "-O3", "-g0", "-ffp-contract=off", "-fno-fast-math", "-fvisibility=hidden"),
+        # On Arm, GCC would move all of a tile's loads to the top and spill its sums. Clang has no such flag.
+        *("-fno-schedule-insns", "-Wno-ignored-optimization-argument"),
+    ],
     # Whole-program optimisation could move AVX code into the files that every CPU runs.
     "msvc": ["/std:c11", "/O2", "/GL-", "/fp:precise"],
 }

@@ -23,14 +23,25 @@ FB_INLINE bool is_dense(fb_decoder decoder) {
     return decoder == FB_DECODE_F32 || decoder == FB_DECODE_DOT_BF16;
 }
 
-/* The size of a turn, in cache lines and in operands. A dot operand holds two k. Turns are no longer than
- * they must be, since GCC spills sums in a tall tile that is unrolled further. */
-FB_INLINE int turn_lines(fb_decoder decoder) { return is_dense(decoder) ? 2 : 1; }
+/* The size of a turn, in operands and in bytes. A dot operand holds two k. Compilers spill registers in
+ * longer turns, except for GCC in those of fp8, which are then a little quicker. A table takes a whole cache
+ * line. */
+#if defined(__GNUC__) && !defined(__clang__)
+#define FP8_TURN_ROWS 4
+#else
+#define FP8_TURN_ROWS 2
+#endif
+
+FB_INLINE int operand_bytes(fb_decoder decoder) {
+    if (is_dense(decoder))
+        return 64;
+    return decoder == FB_DECODE_F16 || decoder == FB_DECODE_BF16 || decoder == FB_DECODE_DOT_TABLE ? 32 : 16;
+}
 
 FB_INLINE int turn_rows(fb_decoder decoder) {
-    return is_dense(decoder) || is_dot(decoder) || decoder == FB_DECODE_F16 || decoder == FB_DECODE_BF16 ? 2
-                                                                                                         : 4;
+    return decoder == FB_DECODE_TABLE ? 4 : operand_bytes(decoder) == 16 ? FP8_TURN_ROWS : 2;
 }
+FB_INLINE int turn_bytes(fb_decoder decoder) { return turn_rows(decoder) * operand_bytes(decoder); }
 
 FB_INLINE int operands_in(fb_decoder decoder, int steps) {
     return steps * (is_dot(decoder) ? FB_STEP / 2 : FB_STEP);
@@ -137,7 +148,7 @@ FB_INLINE void widen(fb_decoder decoder, const uint8_t *weights, const fb_code_t
         widen_row(decoder, &s, 1, factors, target);
         widen_row(decoder, &s, 2, factors, target);
         widen_row(decoder, &s, 3, factors, target);
-        weights += 64 * turn_lines(decoder);
+        weights += turn_bytes(decoder);
         target += FB_PANEL * turn_rows(decoder);
     }
 }

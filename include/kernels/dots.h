@@ -11,24 +11,24 @@ FB_INLINE float sum_of_lanes(vec x) {
 }
 
 FB_INLINE void add_dot_step(const float *const a[FB_DOT_ROWS], const float *column, int k, int count,
-                            panel_sums *c) {
+                            tile_row *c) {
     vec w = load_lanes(4, column + k, count);
-    c->r0 = vec_fma(load_lanes(4, a[0] + k, count), w, c->r0);
-    c->r1 = vec_fma(load_lanes(4, a[1] + k, count), w, c->r1);
-    c->r2 = vec_fma(load_lanes(4, a[2] + k, count), w, c->r2);
-    c->r3 = vec_fma(load_lanes(4, a[3] + k, count), w, c->r3);
+    c->p0 = vec_fma(load_lanes(4, a[0] + k, count), w, c->p0);
+    c->p1 = vec_fma(load_lanes(4, a[1] + k, count), w, c->p1);
+    c->p2 = vec_fma(load_lanes(4, a[2] + k, count), w, c->p2);
+    c->p3 = vec_fma(load_lanes(4, a[3] + k, count), w, c->p3);
 }
 
 static void dots(const float *const a[FB_DOT_ROWS], const float *column, int depth, float *results) {
-    panel_sums c;
-    panel_clear(&c);
+    tile_row c;
+    row_clear(&c);
     int k = 0;
     for (; k + 16 <= depth; k += 16)
         add_dot_step(a, column, k, 16, &c);
     if (k < depth)
         add_dot_step(a, column, k, depth - k, &c);
-    results[0] = sum_of_lanes(c.r0);
-    results[1] = sum_of_lanes(c.r1);
-    results[2] = sum_of_lanes(c.r2);
-    results[3] = sum_of_lanes(c.r3);
+    results[0] = sum_of_lanes(c.p0);
+    results[1] = sum_of_lanes(c.p1);
+    results[2] = sum_of_lanes(c.p2);
+    results[3] = sum_of_lanes(c.p3);
 }

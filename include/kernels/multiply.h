@@ -4,12 +4,13 @@
  * vanish. The sums have names instead of indices, and so stay in registers without any loop being unrolled.
  */
 
+/* Something for each panel of one row. */
 typedef struct {
-    vec r0, r1, r2, r3, r4, r5;
-} panel_sums;
+    vec p0, p1, p2, p3;
+} tile_row;
 
 typedef struct {
-    panel_sums p0, p1, p2, p3;
+    tile_row r0, r1, r2, r3, r4, r5;
 } tile_sums;
 
 typedef struct {
@@ -26,37 +27,62 @@ FB_INLINE vec multiply_add(fb_decoder decoder, const float *a, vec weights, vec 
     return vec_fma_scalar(*a, weights, sum);
 }
 
-FB_INLINE void panel_clear(panel_sums *c) { c->r0 = c->r1 = c->r2 = c->r3 = c->r4 = c->r5 = vec_splat(0); }
+FB_INLINE void row_clear(tile_row *c) { c->p0 = c->p1 = c->p2 = c->p3 = vec_splat(0); }
 
 /* clang-format off */
-FB_INLINE void panel_add(fb_decoder decoder, int rows, const float *a, ptrdiff_t stride, vec w, panel_sums *c) {
-    c->r0 = multiply_add(decoder, a, w, c->r0);
-    if (rows > 1) c->r1 = multiply_add(decoder, a + stride, w, c->r1);
-    if (rows > 2) c->r2 = multiply_add(decoder, a + 2 * stride, w, c->r2);
-    if (rows > 3) c->r3 = multiply_add(decoder, a + 3 * stride, w, c->r3);
-    if (rows > 4) c->r4 = multiply_add(decoder, a + 4 * stride, w, c->r4);
-    if (rows > 5) c->r5 = multiply_add(decoder, a + 5 * stride, w, c->r5);
+FB_INLINE void row_add(fb_decoder decoder, int panels, const float *a, const tile_row *w, tile_row *c) {
+    c->p0 = multiply_add(decoder, a, w->p0, c->p0);
+    if (panels > 1) c->p1 = multiply_add(decoder, a, w->p1, c->p1);
+    if (panels > 2) c->p2 = multiply_add(decoder, a, w->p2, c->p2);
+    if (panels > 3) c->p3 = multiply_add(decoder, a, w->p3, c->p3);
 }
 
-/* Adds operand `row` of a turn to every sum. */
-FB_INLINE void tile_add(fb_decoder decoder, int rows, int panels, int row, const float *a, ptrdiff_t stride,
+/* Adds operand `k` of a turn to every sum. */
+FB_INLINE void tile_add(fb_decoder decoder, int rows, int panels, int k, const float *a, ptrdiff_t stride,
                         const tile_turn *s, tile_sums *c) {
-    if (row >= turn_rows(decoder)) return;
-    panel_add(decoder, rows, a + row, stride, turn_row(decoder, &s->p0, row), &c->p0);
-    if (panels > 1) panel_add(decoder, rows, a + row, stride, turn_row(decoder, &s->p1, row), &c->p1);
-    if (panels > 2) panel_add(decoder, rows, a + row, stride, turn_row(decoder, &s->p2, row), &c->p2);
-    if (panels > 3) panel_add(decoder, rows, a + row, stride, turn_row(decoder, &s->p3, row), &c->p3);
+    tile_row w;
+    w.p0 = turn_row(decoder, &s->p0, k);
+    w.p1 = panels > 1 ? turn_row(decoder, &s->p1, k) : w.p0;
+    w.p2 = panels > 2 ? turn_row(decoder, &s->p2, k) : w.p0;
+    w.p3 = panels > 3 ? turn_row(decoder, &s->p3, k) : w.p0;
+    row_add(decoder, panels, a + k, &w, &c->r0);
+    if (rows > 1) row_add(decoder, panels, a + k + stride, &w, &c->r1);
+    if (rows > 2) row_add(decoder, panels, a + k + 2 * stride, &w, &c->r2);
+    if (rows > 3) row_add(decoder, panels, a + k + 3 * stride, &w, &c->r3);
+    if (rows > 4) row_add(decoder, panels, a + k + 4 * stride, &w, &c->r4);
+    if (rows > 5) row_add(decoder, panels, a + k + 5 * stride, &w, &c->r5);
+}
+
+FB_INLINE vec add_pair(fb_decoder decoder, int k, const float *a, const turn *s, vec sum) {
+    sum = multiply_add(decoder, a + k, turn_row(decoder, s, k), sum);
+    return multiply_add(decoder, a + k + 1, turn_row(decoder, s, k + 1), sum);
+}
+
+/* Adds operands `k` and `k + 1`. A single row has no use for decoded weights afterwards, and no room for four
+ * panels of them, so it takes a panel at a time. */
+FB_INLINE void tile_add_pair(fb_decoder decoder, int rows, int panels, int k, const float *a, ptrdiff_t stride,
+                             const tile_turn *s, tile_sums *c) {
+    if (k >= turn_rows(decoder)) return;
+    if (rows > 1) {
+        tile_add(decoder, rows, panels, k, a, stride, s, c);
+        tile_add(decoder, rows, panels, k + 1, a, stride, s, c);
+        return;
+    }
+    c->r0.p0 = add_pair(decoder, k, a, &s->p0, c->r0.p0);
+    if (panels > 1) c->r0.p1 = add_pair(decoder, k, a, &s->p1, c->r0.p1);
+    if (panels > 2) c->r0.p2 = add_pair(decoder, k, a, &s->p2, c->r0.p2);
+    if (panels > 3) c->r0.p3 = add_pair(decoder, k, a, &s->p3, c->r0.p3);
 }
 
 /* Prefetches for cache line `line` of a turn, and returns where to prefetch next. */
 FB_INLINE uintptr_t tile_prefetch(fb_decoder decoder, int panels, int line, uintptr_t ahead, ptrdiff_t stride,
                                   ptrdiff_t advance) {
-    if (line >= turn_lines(decoder)) return ahead;
+    if (64 * line >= turn_bytes(decoder)) return ahead;
     prefetch(ahead);
     if (panels > 1) prefetch(ahead + stride);
     if (panels > 2) prefetch(ahead + 2 * stride);
     if (panels > 3) prefetch(ahead + 3 * stride);
-    return ahead + advance;
+    return ahead + (turn_bytes(decoder) < 64 ? (advance + 1) >> 1 : advance);
 }
 /* clang-format on */
 
@@ -64,7 +90,11 @@ FB_INLINE float *strip_at(const fb_strips *strips, int row, int panel) {
     return strips->data + row * strips->row_stride + panel * strips->panel_stride;
 }
 
-FB_INLINE void row_fold(fb_decoder decoder, vec chain, vec scale, const float *from, float *to) {
+FB_INLINE vec panel_of(const tile_row *c, int panel) {
+    return panel == 0 ? c->p0 : panel == 1 ? c->p1 : panel == 2 ? c->p2 : c->p3;
+}
+
+FB_INLINE void fold(fb_decoder decoder, vec chain, vec scale, const float *from, float *to) {
 #ifdef HAS_SHIFT
     if (is_shift(decoder))
         chain = vec_in_lane_order(chain);
@@ -74,20 +104,20 @@ FB_INLINE void row_fold(fb_decoder decoder, vec chain, vec scale, const float *f
     vec_store(to, vec_fma(chain, scale, vec_load(from)));
 }
 
-/* to = chain * scale + from */
-FB_INLINE void panel_fold(fb_decoder decoder, int rows, int panel, const panel_sums *c, const float *scales,
-                          const fb_strips *from, const fb_strips *to) {
-    vec scale = vec_load(scales);
-    const float *x = strip_at(from, 0, panel);
-    float *y = strip_at(to, 0, panel);
-    ptrdiff_t x_stride = from->row_stride, y_stride = to->row_stride;
+/* to = chain * scale + from, for one panel. */
+FB_INLINE void panel_fold(fb_decoder decoder, int rows, int panel, int first, const tile_sums *c,
+                          const float *scales, const fb_strips *from, const fb_strips *to) {
+    const vec scale = vec_load(scales);
+    const float *x = strip_at(from, 0, first + panel);
+    float *y = strip_at(to, 0, first + panel);
+    const ptrdiff_t x_stride = from->row_stride, y_stride = to->row_stride;
     /* clang-format off */
-    row_fold(decoder, c->r0, scale, x, y);
-    if (rows > 1) row_fold(decoder, c->r1, scale, x + x_stride, y + y_stride);
-    if (rows > 2) row_fold(decoder, c->r2, scale, x + 2 * x_stride, y + 2 * y_stride);
-    if (rows > 3) row_fold(decoder, c->r3, scale, x + 3 * x_stride, y + 3 * y_stride);
-    if (rows > 4) row_fold(decoder, c->r4, scale, x + 4 * x_stride, y + 4 * y_stride);
-    if (rows > 5) row_fold(decoder, c->r5, scale, x + 5 * x_stride, y + 5 * y_stride);
+    fold(decoder, panel_of(&c->r0, panel), scale, x, y);
+    if (rows > 1) fold(decoder, panel_of(&c->r1, panel), scale, x + x_stride, y + y_stride);
+    if (rows > 2) fold(decoder, panel_of(&c->r2, panel), scale, x + 2 * x_stride, y + 2 * y_stride);
+    if (rows > 3) fold(decoder, panel_of(&c->r3, panel), scale, x + 3 * x_stride, y + 3 * y_stride);
+    if (rows > 4) fold(decoder, panel_of(&c->r4, panel), scale, x + 4 * x_stride, y + 4 * y_stride);
+    if (rows > 5) fold(decoder, panel_of(&c->r5, panel), scale, x + 5 * x_stride, y + 5 * y_stride);
     /* clang-format on */
 }
 
@@ -101,10 +131,8 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, int fir
 
     for (int segment = 0; segment < tile->segments; segment++) {
         tile_sums c;
-        panel_clear(&c.p0);
-        panel_clear(&c.p1);
-        panel_clear(&c.p2);
-        panel_clear(&c.p3);
+        row_clear(&c.r0);
+        c.r1 = c.r2 = c.r3 = c.r4 = c.r5 = c.r0;
 
         for (const float *end = a + operands_in(decoder, tile->steps[segment]); a != end;) {
             tile_turn s;
@@ -113,22 +141,21 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, int fir
             turn_load(decoder, rows, w + (panels > 2 ? 2 * w_stride : 0), tile->table, &s.p2);
             turn_load(decoder, rows, w + (panels > 3 ? 3 * w_stride : 0), tile->table, &s.p3);
             ahead = tile_prefetch(decoder, panels, 0, ahead, ahead_stride, ahead_step);
-            tile_add(decoder, rows, panels, 0, a, a_stride, &s, &c);
             ahead = tile_prefetch(decoder, panels, 1, ahead, ahead_stride, ahead_step);
-            tile_add(decoder, rows, panels, 1, a, a_stride, &s, &c);
-            tile_add(decoder, rows, panels, 2, a, a_stride, &s, &c);
-            tile_add(decoder, rows, panels, 3, a, a_stride, &s, &c);
+            tile_add_pair(decoder, rows, panels, 0, a, a_stride, &s, &c);
+            tile_add_pair(decoder, rows, panels, 2, a, a_stride, &s, &c);
             a += turn_rows(decoder);
-            w += 64 * turn_lines(decoder);
+            w += turn_bytes(decoder);
         }
 
         const fb_strips *from = segment ? &tile->sums : &tile->addend, *to = &tile->sums;
-        const fb_strips *scales = &tile->scales;
+        const float *scales = strip_at(&tile->scales, segment, first);
+        const ptrdiff_t scale_stride = tile->scales.panel_stride;
         /* clang-format off */
-        panel_fold(decoder, rows, first, &c.p0, strip_at(scales, segment, first), from, to);
-        if (panels > 1) panel_fold(decoder, rows, first + 1, &c.p1, strip_at(scales, segment, first + 1), from, to);
-        if (panels > 2) panel_fold(decoder, rows, first + 2, &c.p2, strip_at(scales, segment, first + 2), from, to);
-        if (panels > 3) panel_fold(decoder, rows, first + 3, &c.p3, strip_at(scales, segment, first + 3), from, to);
+        panel_fold(decoder, rows, 0, first, &c, scales, from, to);
+        if (panels > 1) panel_fold(decoder, rows, 1, first, &c, scales + scale_stride, from, to);
+        if (panels > 2) panel_fold(decoder, rows, 2, first, &c, scales + 2 * scale_stride, from, to);
+        if (panels > 3) panel_fold(decoder, rows, 3, first, &c, scales + 3 * scale_stride, from, to);
         /* clang-format on */
     }
 }

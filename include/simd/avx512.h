@@ -6,7 +6,7 @@
 #include "formats.h"
 #include "simd/x86.h"
 
-/* 24 sums, 6 activations and a row of weights fill the 32 registers. */
+/* 24 sums, four vectors of weights and an activation nearly fill the 32 registers. */
 #define TILE_ROWS 6
 #define TILE_PANELS(rows) 4
 #define MOST_ROWS_IN_REGISTERS 8

@@ -9,8 +9,8 @@
 #include <intrin.h>
 #endif
 
-/* A panel's row takes four of the 32 registers. Sixteen sums or more keep four FMA units busy. */
-#define TILE_ROWS 5
+/* A panel's row takes four of the 32 registers. Sixteen sums keep four FMA units busy. */
+#define TILE_ROWS 4
 #define TILE_PANELS(rows) ((rows) == 1 ? 4 : (rows) == 2 ? 2 : 1)
 #define MOST_ROWS_IN_REGISTERS 4
 #define HAS_SHIFT

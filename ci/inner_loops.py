@@ -1,0 +1,125 @@
+"""Reads the tiles' inner loops in the compilers' output, since most CPUs cannot be timed here.
+
+Fails if a loop calls a function or spills its sums, or if llvm-mca puts a dense tile far below the FMA peak.
+With --all, prints every loop.
+"""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT))
+
+from setup import core_flags  # noqa: E402
+
+CLANG_CL = ["clang-cl-19", "--target=x86_64-pc-windows-msvc", "/clang:-masm=att", "/c", "/Faloops.s"]
+TO_FILE = ["-fPIC", "-S", "-o", "loops.s"]
+COMPILERS = {
+    "x86_64": {
+        "gcc": ("unix", ["gcc", *TO_FILE]),
+        "clang": ("unix", ["clang-19", *TO_FILE]),
+        "clang-cl": ("msvc", [*CLANG_CL, "-Wno-unused-command-line-argument"]),
+    },
+    "aarch64": {
+        "gcc": ("unix", ["aarch64-linux-gnu-gcc", *TO_FILE]),
+        "clang": ("unix", ["clang-19", "--target=aarch64-linux-gnu", *TO_FILE]),
+    },
+}
+# avx512_bf16 holds all of avx512_vbmi. The architecture, llvm-mca's model, and the FMAs that it starts in a cycle.
+SETS = {
+    "avx2": ("x86_64", "skylake", 2),
+    "avx512": ("x86_64", "skylake-avx512", 2),
+    "avx512_bf16": ("x86_64", "sapphirerapids", 1),  # the model lacks the second FMA unit
+    "neon": ("aarch64", "neoverse-v2", 4),
+}
+ONLY_CLANG_CL_NEEDS = {"avx512_bf16": ["-mavx512vbmi", "-mavx512bf16"]}
+
+MULTIPLY = re.compile(r"v(fmadd|dpbf16)|fmla")
+SPILL = re.compile(r"vmov\w+\s+%[xyz]mm\d+, .*\(|st[rpu]\w*\s+[qds]\d")  # the loops store nothing else
+BRANCH = re.compile(r"(?:j\w+|b\.?(?:ne|eq|lt|gt|le|ge|lo|hi)?|[ct]bn?z)\s+(?:.*, )?(\.L\w+)")
+LEAST_DENSE_SHARE = 0.85
+MOST_SPILLS_PER_MULTIPLY = 1 / 16
+
+
+class Loop(NamedTuple):
+    decoder: str
+    instructions: list[str]
+
+    def count(self, pattern):
+        return sum(bool(re.match(pattern, instruction)) for instruction in self.instructions)
+
+
+def inner_loops(assembly):
+    """The backward branches of the tiles that enclose multiplications and no other branch."""
+    decoder, labels, instructions = None, {}, []
+    for line in assembly.splitlines():
+        line = re.split(r"# |//", line)[0].strip().replace("@", "_")  # llvm-mca rejects clang-cl's names
+        if label := re.fullmatch(r"([.\w]+):", line):
+            labels[label[1]] = len(instructions)
+            if not label[1].startswith("."):
+                decoder = label[1].removeprefix("multiply_") if label[1].startswith("multiply_") else None
+        elif line and not line.startswith((".", "#")):
+            branch = BRANCH.fullmatch(line)
+            if decoder and branch and branch[1] in labels:
+                loop = Loop(decoder, instructions[labels[branch[1]] :])
+                if loop.count(MULTIPLY) and not loop.count(BRANCH):
+                    yield loop
+            instructions.append(line)
+
+
+def modelled_cycles(loops, architecture, cpu):
+    regions = "".join(
+        "# LLVM-MCA-BEGIN\n" + "\n".join(loop.instructions) + "\n# LLVM-MCA-END\n" for loop in loops
+    )
+    command = [
+        "llvm-mca-19",
+        f"-mtriple={architecture}",
+        f"-mcpu={cpu}",
+        "-iterations=100",
+        "-all-views=0",
+        "-summary-view",
+    ]
+    report = subprocess.run(command, input=regions, stdout=subprocess.PIPE, text=True, check=True).stdout
+    return [int(cycles) / 100 for cycles in re.findall(r"Total Cycles:\s+(\d+)", report)]
+
+
+def check(name, compiler):
+    architecture, cpu, peak = SETS[name]
+    family, command = COMPILERS[architecture][compiler]
+    source = ROOT / f"csrc/isa_{name}.c"
+    flags = core_flags(str(source), family, f"any-{architecture}")
+    flags += ONLY_CLANG_CL_NEEDS.get(name, []) if family == "msvc" else []
+    subprocess.run(
+        [*command, *flags, f"-I{ROOT}/include", *(["--"] * (family == "msvc")), source], check=True
+    )
+    loops = list(inner_loops(Path("loops.s").read_text()))
+
+    faults, shares = [], []
+    for loop, cycles in zip(loops, modelled_cycles(loops, architecture, cpu), strict=True):
+        multiplies, spills = loop.count(MULTIPLY), loop.count(SPILL)
+        if loop.decoder == "F32":
+            shares.append((multiplies, multiplies / peak / cycles))
+        summary = f"{loop.decoder}: {multiplies} multiplies, {spills} spills, {cycles:.1f} cycles"
+        if "--all" in sys.argv:
+            print(f"    {summary}")
+        if loop.count(r"call|bl\s") or spills > multiplies * MOST_SPILLS_PER_MULTIPLY:
+            faults.append(summary)
+    _, dense_share = max(shares)
+    if dense_share < LEAST_DENSE_SHARE:
+        faults.append("the largest float32 tile is far below the peak")
+
+    spilling = sum(bool(loop.count(SPILL)) for loop in loops)
+    print(
+        f"{name}, {compiler}: {len(loops)} loops, {spilling} spill; float32 at {dense_share:.0%} of {cpu}'s peak"
+    )
+    return [f"{name}, {compiler}: {fault}" for fault in faults]
+
+
+if __name__ == "__main__":
+    found = [
+        fault for name in SETS for compiler in COMPILERS[SETS[name][0]] for fault in check(name, compiler)
+    ]
+    sys.exit("\n".join(found) or None)
