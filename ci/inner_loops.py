@@ -113,7 +113,7 @@ def check(name, compiler):
 
     spilling = sum(bool(loop.count(SPILL)) for loop in loops)
     print(
-        f"{name}, {compiler}: {len(loops)} loops, {spilling} spill; float32 at {dense_share:.0%} of {cpu}'s peak"
+        f"{name}, {compiler}: {len(loops)} loops, {spilling} spill; float32 at {dense_share:.0%} of peak on {cpu}"
     )
     return [f"{name}, {compiler}: {fault}" for fault in faults]
 

@@ -8,6 +8,7 @@ import argparse
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 from huggingface_hub import hf_hub_download
@@ -24,8 +25,8 @@ PROJECTIONS = ("attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj")
 
 
 class PackedLayer:
-    def __init__(self, weight: np.ndarray, bias: np.ndarray | None, dtype: str) -> None:
-        self.weight, self.bias = fb.pack(weight, dtype), bias
+    def __init__(self, weight: np.ndarray, bias: np.ndarray | None, **packing: Any) -> None:
+        self.weight, self.bias = fb.pack(weight, **packing), bias
 
     def __call__(self, x: np.ndarray, gelu: bool = False) -> np.ndarray:
         return fb.packed_gemm(x, self.weight, bias=self.bias, activation="gelu_tanh" if gelu else None)

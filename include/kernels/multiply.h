@@ -163,8 +163,9 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, int fir
 FB_INLINE void multiply_rows(fb_decoder decoder, int rows, int panels, const fb_tile *tile) {
     if (rows > TILE_ROWS || (!is_dense(decoder) && rows > MOST_ROWS_IN_REGISTERS))
         return;
-    /* A tall tile that decodes has no registers to spare for four panels. */
-    const int width = !is_dense(decoder) && rows > 3 && TILE_PANELS(rows) > 2 ? 2 : TILE_PANELS(rows);
+    /* Decoding takes registers too, and that of e5m2fnuz the most. */
+    const bool is_crowded = (!is_dense(decoder) && rows > 3) || decoder == FB_DECODE_E5FNUZ_HALF;
+    const int width = is_crowded && TILE_PANELS(rows) > 1 ? TILE_PANELS(rows) / 2 : TILE_PANELS(rows);
     int first = 0;
     for (; first + width <= panels; first += width)
         multiply_panels(decoder, rows, width, first, tile);

@@ -9,9 +9,10 @@
 #include <intrin.h>
 #endif
 
-/* A panel's row takes four of the 32 registers. Sixteen sums keep four FMA units busy. */
+/* A panel's row takes four of the 32 registers. Sixteen sums keep four FMA units busy; a single
+ * row waits for decoding or memory instead. */
 #define TILE_ROWS 4
-#define TILE_PANELS(rows) ((rows) == 1 ? 4 : (rows) == 2 ? 2 : 1)
+#define TILE_PANELS(rows) ((rows) <= 2 ? 2 : 1)
 #define MOST_ROWS_IN_REGISTERS 4
 #define HAS_SHIFT
 #define TRANSPOSE_SIZE 4
