@@ -21,7 +21,7 @@ install_windows_python() {
     rm -rf "${WINDOWS_PYTHON:?}"/{lib,bin}
     # pip reads environment markers for the host, and so would miss colorama.
     install_for_platform "$WINDOWS_PYTHON/Lib/site-packages" --platform win_amd64 \
-        -r "$ROOT/ci/requirements/build.txt" pip colorama
+        -r "$ROOT/ci/requirements/build.txt" pip colorama threadpoolctl
     x86_64-w64-mingw32-gcc -shared "$HELPERS/process_prng.c" -o "$WINDOWS_PYTHON/bcryptprimitives.dll"
 }
 
@@ -32,8 +32,10 @@ build_stand_ins() {
     echo 'int _fltused;' | clang-19 --target=x86_64-pc-windows-msvc -x c -c - -o tools/fltused.obj
 }
 
-# Wine's Python cannot start with its output going to a file.
-windows_python() { wine "$WINDOWS_PYTHON/python.exe" "$@" </dev/null 2>&1 | cat; }
+# Wine's Python cannot start with its output going to a file. Its bytecode holds Windows paths, so is kept apart.
+windows_python() {
+    PYTHONPYCACHEPREFIX=Z:$WORK/windows-bytecode wine "$WINDOWS_PYTHON/python.exe" "$@" </dev/null 2>&1 | cat
+}
 
 enter_scratch windows
 [ -e "$WINDOWS_PYTHON/bcryptprimitives.dll" ] || install_windows_python

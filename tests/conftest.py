@@ -5,19 +5,43 @@ import pytest
 
 import fbgemm_py as fb
 
-# The tests that ci/arm.sh runs under QEMU, where kernels are a hundred times slower and Python cannot start
+# The tests that ci/arm.sh runs under QEMU, where everything is many times slower and Python cannot start
 # another Python. The patterns match a test's name with its parameters.
 EMULATED = {
+    "test_array_placement.py": [
+        "test_a_product_stays*float32*",
+        "test_a_product_stays*e4m3fn-None*",
+        "test_adopting*",
+    ],
+    "test_awkward_numbers.py": ["*"],
     "test_cast.py": ["*"],
     "test_codes.py": ["*"],
-    "test_products.py": ["test_every_decoder*"],
+    "test_epilogue.py": ["*"],
+    "test_float_mode.py": ["test_calls_*", "test_subnormal_*"],
+    "test_packing.py": ["*e4m3fn-*", "*float16*"],
+    "test_products.py": [
+        "test_every_pair*-float32]",
+        "test_random_shapes*-F-float32]",
+        "test_each_scale*e4m3fn-*-float32]",
+        "test_every_decoder*",
+        "test_empty*",
+    ],
     "test_same_bits.py": ["*"],
+    "test_stored_pickles.py": ["*_loads*"],
+    "test_tile_edges.py": ["test_padding*", "test_with_beta_zero*"],
 }
 
 
-def pytest_itemcollected(item):
-    if any(fnmatchcase(item.name, pattern) for pattern in EMULATED.get(item.path.name, [])):
-        item.add_marker(pytest.mark.emulated)
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for file, patterns in EMULATED.items():
+        in_file = [item for item in items if item.path.name == file]
+        for pattern in patterns:
+            matches = [item for item in in_file if fnmatchcase(item.name, pattern)]
+            if not matches and config.option.markexpr == "emulated":
+                raise pytest.UsageError(f"no test in {file} matches {pattern!r} from EMULATED")
+            for item in matches:
+                item.add_marker(pytest.mark.emulated)
 
 
 def pytest_report_header():
