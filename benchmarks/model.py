@@ -12,13 +12,14 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
 import torch
 import transformers
 
 import fbgemm_py as fb
 from fbgemm_py import _cli, _kernels
-from fbgemm_py.torch import from_pretrained
+from fbgemm_py.torch import _team, from_pretrained
 
 OURS = "fbgemm_py e4m3fn"
 PROMPT_TOKENS = 128
@@ -66,6 +67,7 @@ def decode_seconds(model: Model, tokens: torch.Tensor) -> float:
         start = time.perf_counter()
         model(tokens[:, position : position + 1], past_key_values=cache)
         times.append(time.perf_counter() - start)
+    assert cache.get_seq_length() == CONTEXT_TOKENS + DECODED_TOKENS
     return statistics.median(times)
 
 
@@ -97,6 +99,16 @@ def race(
             ratios = [their / our for their, our in zip(theirs, ours, strict=True)]
             line += f"   speed-up {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
         print(line, flush=True)
+
+
+def on_own_pool(model: Model) -> Model:
+    """The same model with its products on our pool, as where torch's threads can't be borrowed."""
+
+    def run(*args: object, **kwargs: object) -> object:
+        with mock.patch.object(_team, "launcher", 0):
+            return model(*args, **kwargs)
+
+    return run
 
 
 def mean_kl_divergence(reference: Model, model: Model, tokens: torch.Tensor) -> float:
@@ -151,13 +163,13 @@ def main() -> None:
             )
         for threads in args.threads:
             torch.set_num_threads(threads)
-            race(f"Decoding, per token, {threads} thread(s)", decode_seconds, models, tokens, args.rounds)
-            # Without bfloat16 instructions, torch's bfloat16 prompt would take most of the run.
-            pair = {name: models[name] for name in (OURS, "torch float32")}
+            rivals = models | ({"on our own pool": on_own_pool(ours)} if threads > 1 else {})
+            race(f"Decoding, per token, threads={threads}", decode_seconds, rivals, tokens, args.rounds)
+            del rivals["torch bfloat16"]  # without bfloat16 instructions it would take most of the run
             race(
-                f"A {PROMPT_TOKENS}-token prompt, {threads} thread(s)",
+                f"{PROMPT_TOKENS}-token prompt, threads={threads}",
                 prompt_seconds,
-                pair,
+                rivals,
                 tokens,
                 args.rounds,
             )

@@ -85,7 +85,7 @@ def _block_from_rows_and_columns(value: object, name: str) -> Block:
 
 def _group_block(weights: JsonObject) -> Block | None:
     """Read the "weights" of one of compressed-tensors' config_groups."""
-    kind, bits = weights.get("type", "int"), weights.get("num_bits", 8)
+    kind, bits = field(weights, "type", str) or "int", field(weights, "num_bits", int) or 8
     if (kind, bits) != ("float", 8):
         raise _unsupported(f"quantization to {bits}-bit {kind} weights")
     if weights.get("actorder") in (True, "group", "dynamic"):

@@ -39,9 +39,8 @@ class _PackedModule(nn.Module):
     def _weight_shape(self) -> tuple[int, int]:
         raise NotImplementedError
 
-    def _hold(self, shared: SharedWeight) -> None:
-        self._shared = shared
-        # transformers ties only weights whose names it finds among the parameters and buffers.
+    def _list_weight_among_buffers(self) -> None:
+        """transformers ties only weights whose names it finds among the parameters and buffers."""
         self._buffers["weight"] = torch.empty(0, device="cpu")
         self._non_persistent_buffers_set.add("weight")
 
@@ -111,7 +110,7 @@ class PackedLinear(_PackedModule):
             raise TypeError(f"packed is of type {type(packed).__name__}; expected a PackedMatrix from `pack`")
         super().__init__()
         self.in_features, self.out_features = packed.shape
-        self._hold(SharedWeight(packed, torch.float32))
+        self._shared = SharedWeight(packed, torch.float32)
         self.register_parameter("bias", None if bias is None else _copy_bias(bias, self.out_features))
 
     @classmethod
@@ -194,11 +193,10 @@ def packed_replacement(layer: nn.Module, shared: SharedWeight) -> nn.Module:
         _empty_embedding(type(layer)) if isinstance(layer, nn.Embedding) else object.__new__(PackedLinear)
     )
     state = vars(replacement)
-    state.update(vars(layer))
+    state.update(vars(layer), _shared=shared)
     for name in ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules"):
         state[name] = copy.copy(state[name])
     del state["_parameters"]["weight"]
-    replacement._hold(shared)
     if isinstance(replacement, PackedLinear):
         state["in_features"], state["out_features"] = shared.packed.shape
         state["_replaces_conv1d"] = not isinstance(layer, nn.Linear)

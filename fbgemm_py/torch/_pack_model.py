@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Iterable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -97,7 +97,7 @@ def replace_layers(model: _Model, storage: Storage, skip: list[str], head: bool)
             parent, _, attribute = name.rpartition(".")
             setattr(model.get_submodule(parent), attribute, replacement)
     _turn_off_fused_paths(model)
-    _describe_for_saving(model)
+    _adapt_transformers_models(model)
     return model
 
 
@@ -132,16 +132,20 @@ def _turn_off_fused_paths(model: nn.Module) -> None:
                 setattr(module, switch, False)
 
 
-def _describe_for_saving(model: nn.Module) -> None:
-    """Put what a state dict leaves unsaid, such as blocks, into the configuration of transformers models."""
-    base = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", None)
-    if base is None:
-        return
+def _adapt_transformers_models(model: nn.Module) -> None:
+    base = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", ())
     if not isinstance(model, base):
         for child in model.children():
-            _describe_for_saving(child)
+            _adapt_transformers_models(child)
         return
+    for layer in model.modules():
+        if isinstance(layer, PackedLinear | PackedEmbedding):
+            layer._list_weight_among_buffers()
+    _describe_for_saving(model)
 
+
+def _describe_for_saving(model: Any) -> None:
+    """Put what a state dict leaves unsaid, such as blocks, into the model's configuration."""
     modules = dict(model.named_modules(remove_duplicate=False))
     layers = {
         name: layer for name, layer in modules.items() if isinstance(layer, PackedLinear | PackedEmbedding)

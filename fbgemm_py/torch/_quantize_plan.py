@@ -53,7 +53,7 @@ def plan_quantization(folder: Path, tensors: list[StoredTensor], skip: list[str]
     if not converted:
         raise ValueError(
             f"{folder / CONFIG_NAME}: {type(model).__name__} has no nn.Linear layer to quantize "
-            "(the head, Conv1D layers and skipped layers don't count)"
+            "(the head, Conv1D, subclasses with their own forward and skipped layers don't count)"
         )
 
     layers = set(converted.values())

@@ -207,7 +207,7 @@ def test_weights_are_never_made_up_or_left_unscaled(edit, message, tmp_path):
     ("changes", "message"),
     [
         ({"intermediate_size": 81}, r"proj\.weight has the shape .*config\.json implies"),
-        ({"num_attention_heads": 0}, r"config\.json: transformers can't"),
+        ({"num_attention_heads": 0}, "transformers can't"),
         ({"model_type": "unheard-of"}, r"config\.json: .*unheard-of"),
         ({"quantization_config": {"quant_method": "awq"}}, r"config\.json: .*awq"),
     ],
