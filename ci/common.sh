@@ -1,4 +1,3 @@
-# shellcheck shell=bash
 # Sourced by the scripts in this folder. Each of them runs alone, and installs what it needs.
 set -euo pipefail
 

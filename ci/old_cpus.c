@@ -42,7 +42,7 @@ static fb_matrix *pack(const fb_kernel_set *set, fb_type type) {
         fb_matrix_set_scales(matrix, &scales[0][0]);
     }
     require(fb_matrix_fill(set, matrix, &source, is_fp8), "packing");
-    fb_matrix_get_values(matrix, 0, &values);
+    fb_matrix_read(set, matrix, 0, true, &values);
     for (int k = 0; k < K; k++)
         for (int n = 0; n < N; n++)
             require(weights[k][n] - b[k][n] < 0.13 && b[k][n] - weights[k][n] < 0.13, "weights near b");

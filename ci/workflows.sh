@@ -7,8 +7,8 @@ PATH=$WORK/actionlint/bin:$PATH
 cd "$ROOT"
 
 actionlint .github/workflows/*.yml
-# It cannot tell that common.sh makes a failing `cd` fatal.
-shellcheck --severity=warning --exclude=SC2164 .ci/run ci/*.sh ci/simde/cc
+# It cannot tell that a sourced file makes a failing `cd` fatal, nor that no file name here has spaces.
+shellcheck --shell=bash --severity=warning --exclude=SC2164,SC2046 .ci/run ci/*.sh ci/simde/cc
 
 wheels=$(
     cibuildwheel --print-build-identifiers --platform linux --archs x86_64,aarch64
