@@ -28,6 +28,9 @@ def _from_torch(tensor: Any, argument: str) -> Array:
     tensor = tensor.detach().resolve_conj().resolve_neg()
     narrow_type = getattr(ml_dtypes, str(tensor.dtype).removeprefix("torch."), None)
     try:
+        # Offloading frees a parameter's storage and keeps its shape, and numpy() does not notice.
+        if not tensor.untyped_storage().nbytes() and tensor.numel():
+            raise ValueError(f"{argument} is a tensor whose storage has been freed, so it has no values")
         if narrow_type is None or not tensor.is_floating_point():
             return np.asarray(tensor.numpy())
         integers = tensor.view(torch.uint8 if tensor.element_size() == 1 else torch.int16)
@@ -45,6 +48,8 @@ def as_any_array(value: Any, argument: str) -> Array:
             f"{argument} is a masked array, whose mask would be ignored; pass {argument}.filled()"
         )
     if _is_instance(value, "jax", "Array") and not _is_instance(value, "jax.core", "Tracer"):
+        if value.is_deleted():
+            raise ValueError(f"{argument} is a JAX array that was deleted or donated, so it has no values")
         platforms = {device.platform for device in value.devices()} - {"cpu"}
         if platforms:
             raise TypeError(f"{argument} is a JAX array on {platforms.pop()}, but must be on the CPU")
@@ -52,7 +57,7 @@ def as_any_array(value: Any, argument: str) -> Array:
         return np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{argument} is not a rectangular array: {error}") from error
-    except TypeError as error:
+    except (TypeError, RuntimeError) as error:
         raise TypeError(f"{argument} cannot be read as an array: {error}") from error
 
 

@@ -12,10 +12,11 @@ MOST_THREADS = 1024
 
 
 def checked_thread_count(count: Any, argument: str) -> int:
-    if type(count) is not int:
-        if isinstance(count, bool) or not hasattr(count, "__index__"):
-            raise TypeError(f"{argument} is {count!r}, but must be an integer from 1 to {MOST_THREADS}")
-        count = operator.index(count)
+    if not isinstance(count, int):
+        with contextlib.suppress(TypeError):
+            count = operator.index(count)
+    if not isinstance(count, int) or isinstance(count, bool):
+        raise TypeError(f"{argument} is {count!r}, but must be an integer from 1 to {MOST_THREADS}")
     if not 1 <= count <= MOST_THREADS:
         raise ValueError(f"{argument} is {count}, but must be from 1 to {MOST_THREADS}")
     return int(count)
