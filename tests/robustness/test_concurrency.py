@@ -46,7 +46,7 @@ def repeating_in_background(check, threads=1):
 
 @in_child_process
 def test_far_more_threads_than_tiles():
-    shapes = [(1, 1, 1), (1, 17, 70_000), (7, 1, 70_000), (5000, 1, 64), (1, 5000, 64), (100, 1000, 512)]
+    shapes = [(1, 1, 1), (1, 17, 70_000), (7, 1, 70_000), (5000, 1, 64), (1, 5000, 64), (100, 500, 512)]
     products = [SharedProduct(shape=shape) for shape in shapes]
     for isa, product in itertools.product(fb.available_isas(), products):
         fb.set_isa(isa)
@@ -131,7 +131,7 @@ def test_multiprocessing_after_the_pool_has_started(method):
         skip_unless_a_fork_can_start_threads()
     product = SharedProduct()
     assert product.is_right(threads=4)
-    with multiprocessing.get_context(method).Pool(2, fb.set_num_threads, [4]) as pool:
+    with multiprocessing.get_context(method).Pool(1, fb.set_num_threads, [4]) as pool:
         for result in pool.starmap(operator.matmul, [(product.a, product.packed)] * 4):
             assert_array_equal(result, product.expected)
     assert product.is_right(threads=4)

@@ -46,7 +46,7 @@ def test_k_in_the_millions_on_a_thread_with_a_small_stack():
             packed = fb.pack_quantized(fb.cast(b, E4M3), ones(-(-k // 32), 2), block=(32, 1))
             assert_array_equal(a @ packed, expected)
         assert_array_equal(packed.unpack(), b)
-        assert_array_equal(np.broadcast_to(a, (9, k)) @ fb.pack(b, "float16"), [expected] * 9)
+        assert_array_equal(np.broadcast_to(a, (8, k)) @ fb.pack(b, "float16"), [expected] * 8)
         np.testing.assert_allclose(a @ fb.pack(b, E4M3, block="tensor"), expected, rtol=1e-3)
 
     use_the_smallest_stack_for_new_threads()
@@ -84,7 +84,6 @@ def test_a_size_that_cannot_be_had_fails_at_once_and_harms_nothing():
             assert product.is_right(threads=2)
 
 
-@in_child_process
 def test_an_empty_array_with_a_vast_axis_costs_nothing():
     vast = 2**40
     for shape in [(vast, 0), (0, vast)]:

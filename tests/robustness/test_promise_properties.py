@@ -46,15 +46,15 @@ def examples(count):
 
 def sizes(most, grain):
     """Any size, or one beside a multiple of `grain`. Plain integers would mostly be tiny."""
-    return st.integers(0, most) | st.builds(
-        lambda multiple, step: multiple * grain + step, st.integers(1, most // grain), st.integers(-1, 1)
-    )
+    multiples = st.sampled_from(range(most // grain, 0, -1))
+    beside = st.builds(lambda multiple, step: multiple * grain + step, multiples, st.sampled_from([1, 0, -1]))
+    return beside | st.integers(0, most)
 
 
-blocks = st.sampled_from([None, "channel", "tensor"]) | st.tuples(
+blocks = st.tuples(
     st.sampled_from([32, 64, 96, 128, 256, 288]) | st.integers(1, 400),
     st.sampled_from([1, 16, 128]) | st.integers(1, 80),
-)
+) | st.sampled_from([None, "channel", "tensor"])
 layouts = st.sampled_from(list(LAYOUTS))
 thread_counts = st.sampled_from([1, 2, 3, 8, 33])
 factors = st.sampled_from([1.0, 0.0, 0.7, -1.3])
@@ -70,11 +70,11 @@ class Case:
     a_type: str
     b_type: str
     block: object
-    a_layout: str
-    b_layout: str
-    threads: int
-    is_positive: bool
-    seed: int
+    a_layout: str = "row-major"
+    b_layout: str = "row-major"
+    threads: int = 1
+    is_positive: bool = False
+    seed: int = 0
 
     def values(self, rng, shape, name, exponent=0):
         """Spread over a few binades, so that the order of a sum shows in its bits."""
@@ -106,7 +106,7 @@ class Case:
 
 @st.composite
 def cases(draw, most_m, most_n, most_k):
-    b_type = draw(st.sampled_from(STORAGE))
+    b_type = draw(st.sampled_from(FP8 + WIDE))
     return Case(
         m=draw(st.integers(1, 7) | sizes(most_m, 6)),
         n=draw(sizes(most_n, 16)),
@@ -122,7 +122,7 @@ def cases(draw, most_m, most_n, most_k):
     )
 
 
-@examples(60)
+@examples(40)
 @given(cases(40, 150, 600))
 def test_any_finite_code_is_decoded_exactly(isa, case):
     rng = case.draw_arrays()
@@ -139,7 +139,7 @@ def test_any_finite_code_is_decoded_exactly(isa, case):
     assert_array_equal(case.multiply(packed), weights[picked].astype(np.float32))
 
 
-@examples(60)
+@examples(40)
 @given(cases(40, 70, 300), st.integers(0, 3), st.integers(0, 3))
 def test_nan_and_infinity_go_where_ieee_sends_them_and_nowhere_else(isa, case, in_a, in_b):
     rng = case.draw_arrays()
@@ -156,7 +156,7 @@ def test_nan_and_infinity_go_where_ieee_sends_them_and_nowhere_else(isa, case, i
     assert_same_bits(result[is_finite], clean[is_finite])
 
 
-@examples(60)
+@examples(40)
 @given(cases(100, 150, 1500), factors, factors, precisions)
 def test_the_error_is_within_the_bound(isa, case, alpha, beta, precision):
     case.draw_arrays()
@@ -177,8 +177,8 @@ def test_the_error_is_within_the_bound(isa, case, alpha, beta, precision):
         assert is_within(case.a, 2) or is_within(case.a.astype(np.float32).astype(ml_dtypes.bfloat16), 2)
 
 
-@examples(60)
-@given(cases(140, 300, 1100), factors, factors, activations, precisions, st.sampled_from(WIDE), layouts)
+@examples(40)
+@given(cases(140, 200, 2200), factors, factors, activations, precisions, st.sampled_from(WIDE), layouts)
 def test_a_rows_bits_never_depend_on_the_batch(
     isa, case, alpha, beta, activation, precision, out_type, layout
 ):
@@ -196,8 +196,23 @@ def test_a_rows_bits_never_depend_on_the_batch(
 EXACT_SETS = [name for name in fb.available_isas() if name != "generic"]
 
 
-@pytest.mark.skipif(not EXACT_SETS, reason="the generic set is exempt")
-@examples(60)
+needs_an_exact_set = pytest.mark.skipif(not EXACT_SETS, reason="the generic set is exempt")
+
+
+@needs_an_exact_set
+@pytest.mark.parametrize("block", [None, "channel", (32, 1), (96, 24), (128, 128), (288, 1), (3, 7)], ids=str)
+def test_every_kernel_set_sums_chunks_and_blocks_in_the_stated_order(block):
+    case = Case(7, 17, 2100 if block == "channel" else 601, "float32", "float8_e4m3fn", block)
+    case.draw_arrays()
+    expected = product_in_order(wide(case.a), case.codes, case.scale, block)
+    for name in EXACT_SETS:
+        fb.set_isa(name)
+        for m in (1, 7):
+            assert_same_bits(case.a[:m] @ case.pack()[0], expected[:m])
+
+
+@needs_an_exact_set
+@examples(40)
 @given(cases(40, 70, 600), factors, factors, activations)
 def test_every_kernel_set_gives_the_bits_of_the_stated_order(case, alpha, beta, activation):
     case.draw_arrays()

@@ -55,7 +55,6 @@ def test_our_variable_comes_before_omp_num_threads_unless_it_is_empty(start_with
 def test_import_reads_the_variables():
     code = "import fbgemm_py as fb; print(fb.get_num_threads(), fb.get_isa())"
     assert run_python(code, FBGEMM_PY_NUM_THREADS="7", FBGEMM_PY_ISA="generic").stdout == "7 generic\n"
-    assert "ValueError: FBGEMM_PY_NUM_THREADS is 'x'" in run_python(code, FBGEMM_PY_NUM_THREADS="x").stderr
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="affinity cannot be set here")

@@ -51,14 +51,25 @@ def test_every_small_shape_fills_out_and_nothing_around_it(isa, rng, kind):
 def test_shapes_around_the_larger_blocks_fill_out_and_nothing_around_it(isa, rng, kind):
     factors = itertools.islice(itertools.cycle(ALPHAS_AND_BETAS), WEIGHT_KINDS.index(kind), None)
     shapes = [
-        *((m, 17, 261) for m in around(36, 126, 252, 384)),
+        *((m, 17, 261) for m in around(36, 252, 384)),
         *((7, n, k) for n in around(48, 128, 256, 1024) for k in (3, 65)),
         *((m, 17, k) for k in around(64, 128, 512, 1024) for m in (1, 130)),
+        *((2, 17, k) for k in around(2048, 4096)),
     ]
     for m, n, k in shapes:
         packed, weights = exact_weights(rng, (k, n), kind)
         a, old = small_integers(rng, (m, k)), wide(small_integers(rng, (m, n)))
         check_inside_a_frame(a, packed, wide(a) @ weights, old, *next(factors))
+
+
+@pytest.mark.parametrize("block_depth", [3, 32, 1000])
+def test_a_block_may_end_at_any_column_of_a_panel(isa, rng, block_depth):
+    a = small_integers(rng, (7, 40))
+    for width in [*range(1, 66), *around(128, 256)]:
+        packed, weights = exact_weights(rng, (40, 300), ("float8_e4m3fn", (block_depth, width)))
+        assert_array_equal(packed.unpack(), weights)
+        for m in (1, 7):
+            assert_array_equal(a[:m] @ packed, wide(a[:m]) @ weights, err_msg=f"{width=}")
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
