@@ -43,9 +43,15 @@ def main() -> None:
         size = sum(w.nbytes for w, _ in pairs) / sum(b.size for _, b in pairs)
         with_head = divergence(model)
         model.linear["head"] = exact.linear["head"]
-        print(
-            f"| {dtype} | {block or ''} | {size:.3f} | {error:.2%} | {divergence(model):.2g} | {with_head:.2g} |"
-        )
+        cells = [
+            dtype,
+            block or "",
+            f"{size:.3f}",
+            f"{error:.2%}",
+            f"{divergence(model):.2g}",
+            f"{with_head:.2g}",
+        ]
+        print("|", " | ".join(map(str, cells)), "|")
 
 
 if __name__ == "__main__":

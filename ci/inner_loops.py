@@ -28,7 +28,8 @@ COMPILERS = {
         "clang": ("unix", ["clang-19", "--target=aarch64-linux-gnu", *TO_FILE]),
     },
 }
-# avx512_bf16 holds all of avx512_vbmi. The architecture, llvm-mca's model, and the FMAs that it starts in a cycle.
+# The architecture, llvm-mca's model, and the FMAs that it starts in a cycle.
+# avx512_bf16 has all of avx512_vbmi.
 SETS = {
     "avx2": ("x86_64", "skylake", 2),
     "avx512": ("x86_64", "skylake-avx512", 2),
@@ -113,7 +114,7 @@ def check(name, compiler):
 
     spilling = sum(bool(loop.count(SPILL)) for loop in loops)
     print(
-        f"{name}, {compiler}: {len(loops)} loops, {spilling} spill; float32 at {dense_share:.0%} of peak on {cpu}"
+        f"{name}, {compiler}: {spilling} of {len(loops)} loops spill; float32 at {dense_share:.0%} on {cpu}"
     )
     return [f"{name}, {compiler}: {fault}" for fault in faults]
 

@@ -38,13 +38,14 @@ static void raise_peak(float *peak, uint32_t bits) {
 
 void fb_block_peaks(const fb_kernel_set *set, const fb_view *source, int64_t block_rows, int64_t block_cols,
                     float *peaks) {
-    enum { RUN = 1024 };
+    enum { BUFFERED = 1024 };
+    const int run = fb_view_has_float_rows(source) ? 1 << 20 : BUFFERED;
     const int64_t grid_cols = fb_ceil_div(source->cols, block_cols);
     for (int64_t row = 0; grid_cols && row < source->rows; row++) {
         float *row_peaks = peaks + row / block_rows * grid_cols;
-        for (int64_t col = 0; col < source->cols; col += RUN) {
-            float buffer[RUN];
-            int count = (int)fb_min(RUN, source->cols - col);
+        for (int64_t col = 0; col < source->cols; col += run) {
+            float buffer[BUFFERED];
+            int count = (int)fb_min(run, source->cols - col);
             const float *floats = fb_read_row(set, source, row, col, count, FB_READ_NEAREST, buffer);
             if (block_cols == 1) {
                 set->raise_peaks(floats, count, row_peaks + col);

@@ -9,8 +9,8 @@ static void read_band(const fb_kernel_set *set, const fb_matrix *matrix, int64_t
                       const fb_view *target, fb_window window) {
     const int64_t panel = col / FB_PANEL;
     float codes[BAND * FB_PANEL], values[BAND * FB_PANEL];
-    set->unpack_panel(matrix->type, fb_panel_at(matrix, panel, window.row), window.rows + window.rows % 2,
-                      codes);
+    set->unpack_rows(matrix->type, fb_panel_at(matrix, panel, window.row), window.rows + window.rows % 2,
+                     codes);
     if (as_values) {
         set->decode(matrix->type, codes, window.rows * FB_PANEL, values);
         if (matrix->scales)

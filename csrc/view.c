@@ -79,8 +79,6 @@ static void convert(const fb_kernel_set *set, fb_type type, const char *source, 
                     float *target) {
     if (type == FB_FLOAT64)
         doubles_to_floats(source, count, mode, target);
-    else if (mode == FB_READ_CODES && type != FB_FLOAT32)
-        set->spread(fb_formats[type].size, source, count, target);
     else
         set->decode(type, source, count, target);
 }
@@ -147,6 +145,11 @@ const float *fb_read_row(const fb_kernel_set *set, const fb_view *view, int64_t 
         return (const float *)source;
     read_run(set, view, source, view->col_stride, count, mode, buffer);
     return buffer;
+}
+
+void fb_copy_row(const fb_view *view, int64_t row, int64_t col, int count, void *target) {
+    const int size = fb_formats[view->type].size;
+    copy_elements(size, view->swapped, target, size, fb_view_at(view, row, col), view->col_stride, count);
 }
 
 void fb_write_window(const fb_view *view, fb_window window, const void *elements, ptrdiff_t stride) {

@@ -49,7 +49,9 @@ class Gpt2:
         # GPT-2 stores its weights as (inputs, outputs), which is what pack takes. The head is the embedding.
         names = [f"h.{layer}.{name}" for layer in range(LAYERS) for name in PROJECTIONS]
         self.linear = {name: make_layer(tensors[f"{name}.weight"], tensors[f"{name}.bias"]) for name in names}
-        self.linear["head"] = make_layer(tensors["wte.weight"].T, None)
+        # All tokens share a large common part, which meets huge activations. Rounding it would swamp the logits.
+        self.mean_token = tensors["wte.weight"].mean(axis=0)
+        self.linear["head"] = make_layer((tensors["wte.weight"] - self.mean_token).T, None)
         self.keys, self.values = np.empty((2, LAYERS, HEADS, CONTEXT, WIDTH // HEADS), np.float32)
 
     def norm(self, name: str, x: np.ndarray) -> np.ndarray:
@@ -74,7 +76,8 @@ class Gpt2:
             to_qkv, from_heads, up, down = (self.linear[f"h.{layer}.{name}"] for name in PROJECTIONS)
             x = x + from_heads(self.attend(layer, to_qkv(self.norm(f"h.{layer}.ln_1", x)), start))
             x = x + down(up(self.norm(f"h.{layer}.ln_2", x), gelu=True))
-        return self.linear["head"](self.norm("ln_f", x[-1]))
+        last = self.norm("ln_f", x[-1])
+        return self.linear["head"](last) + last @ self.mean_token
 
     def generate(self, tokens: list[int], seed: int = 0) -> Iterator[int]:
         """Samples from the 40 likeliest tokens until the context is full."""

@@ -60,20 +60,6 @@ typedef struct {
     fb_activation activation;
 } fb_epilogue;
 
-/* Rows of FB_PANEL lanes on their way into a panel. */
-typedef struct {
-    const float *lanes;
-    ptrdiff_t stride;
-    int rows;              /* a multiple of FB_STEP */
-    bool are_codes;        /* else floats, to be rounded */
-    const float *divisors; /* if not NULL, the floats are finite, are divided by these, and saturate */
-    ptrdiff_t divisor_stride;
-
-    /* Row r prefetches ahead + r % 16 * ahead_strides[0] + r / 16 * ahead_strides[1]. */
-    uintptr_t ahead;
-    int64_t ahead_strides[2];
-} fb_panel_piece;
-
 struct fb_kernel_set {
     const char *name;
     int tile_rows;                    /* the tallest tile */
@@ -87,24 +73,30 @@ struct fb_kernel_set {
     /* Runs of a storage type to and from floats. `encode` may work in place. */
     void (*decode)(fb_type type, const void *source, int64_t count, float *target);
     void (*encode)(fb_type type, bool saturate, const void *floats, int64_t count, void *target);
-    /* Runs of 1- or 2-byte codes to the low bits of 32-bit lanes. */
-    void (*spread)(int size, const void *source, int64_t count, float *lanes);
+    /* Finite floats over their divisors to fp8, saturating. Each 16 floats, and the rest, have 16
+     * divisors, `step` after the last ones. */
+    void (*quantize)(fb_type type, const float *floats, const float *divisors, int step, int count,
+                     uint8_t *target);
     /* target[c][r] = source[r][c], for 32-bit elements. The source's stride is in bytes. */
     void (*transpose)(const char *source, int64_t source_stride, int rows, int cols, float *target,
                       ptrdiff_t target_stride);
 
     /* The largest magnitude, as bits, among which NaN is larger than infinity. */
-    uint32_t (*peak)(const void *floats, int64_t count);
+    uint32_t (*peak)(const float *floats, int64_t count);
     /* peaks[i] = the larger of peaks[i] and |floats[i]|, in the same sense. */
-    void (*raise_peaks)(const void *floats, int64_t count, float *peaks);
+    void (*raise_peaks)(const float *floats, int64_t count, float *peaks);
     /* target[i] = floats[i] * factor, in place or not. Returns the peak of `floats`. */
     uint32_t (*amplify)(const float *floats, int64_t count, float factor, float *target);
     /* Multiplies `rows` of FB_PANEL floats by a row of factors. */
     void (*scale_rows)(float *values, int rows, const float *factors);
 
-    void (*pack_panel)(fb_type type, const fb_panel_piece *piece, uint8_t *target);
+    /* `rows` of a panel, a multiple of FB_STEP, from plain rows or columns of codes that are `stride` bytes
+     * apart. `ahead` is how far beyond `target` the caller will soon write. */
+    void (*pack_rows)(fb_type type, const uint8_t *codes, ptrdiff_t stride, int rows, uint8_t *target,
+                      ptrdiff_t ahead);
+    void (*pack_columns)(fb_type type, const uint8_t *codes, ptrdiff_t stride, int rows, uint8_t *target);
     /* An even number of a panel's rows as plain rows of FB_PANEL codes. */
-    void (*unpack_panel)(fb_type type, const uint8_t *source, int rows, void *target);
+    void (*unpack_rows)(fb_type type, const uint8_t *source, int rows, void *target);
 };
 
 #endif

@@ -7,7 +7,6 @@
 typedef enum {
     FB_READ_NEAREST,       /* the nearest float32 */
     FB_READ_FOR_NARROWING, /* a float32 that rounds to any narrower type as the exact value would */
-    FB_READ_CODES,         /* the bits of a storage type, each in a 32-bit lane */
 } fb_read_mode;
 
 typedef struct {
@@ -25,6 +24,11 @@ FB_INLINE bool fb_view_has_float_rows(const fb_view *view) {
            ((uintptr_t)view->data | (uintptr_t)view->row_stride) % 4 == 0;
 }
 
+FB_INLINE fb_view fb_view_transposed(const fb_view *view) {
+    return (fb_view){view->data,       view->cols, view->rows,   view->col_stride,
+                     view->row_stride, view->type, view->swapped};
+}
+
 /* Whether memory is better walked down the columns. */
 bool fb_view_is_column_major(const fb_view *view);
 
@@ -39,6 +43,9 @@ void fb_read_window(const fb_kernel_set *set, const fb_view *view, fb_window win
 /* Part of one row as floats: in place if it can be, else in `buffer`. */
 const float *fb_read_row(const fb_kernel_set *set, const fb_view *view, int64_t row, int64_t col, int count,
                          fb_read_mode mode, float *buffer);
+
+/* Part of one row as native elements of the view's own type. */
+void fb_copy_row(const fb_view *view, int64_t row, int64_t col, int count, void *target);
 
 /* Stores rows of native elements of the view's type. The stride is in elements. */
 void fb_write_window(const fb_view *view, fb_window window, const void *elements, ptrdiff_t stride);

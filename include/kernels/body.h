@@ -5,6 +5,7 @@
 
 #include "kernels/convert.h"
 #include "kernels/decode.h"
+#include "kernels/layout.h"
 #include "kernels/multiply.h"
 
 #include "kernels/dots.h"
@@ -78,13 +79,14 @@ const fb_kernel_set SET = {
     .finish = finish,
     .decode = decode,
     .encode = encode,
-    .spread = spread,
+    .quantize = quantize,
     .transpose = transpose,
     .peak = peak,
     .raise_peaks = raise_peaks,
     .amplify = amplify,
     .scale_rows = scale_rows,
-    .pack_panel = pack_panel,
-    .unpack_panel = unpack_panel,
+    .pack_rows = pack_rows,
+    .pack_columns = pack_columns,
+    .unpack_rows = unpack_rows,
 };
 /* clang-format on */

@@ -112,58 +112,17 @@ FB_INLINE void encode_as(code_kind kind, code_limits limits, const char *floats,
         store_lanes(size, target, count, floats_to_codes(kind, true, &limits, load_lanes(4, floats, count)));
 }
 
-FB_INLINE bool lies_in_pairs(code_kind kind) { return kind != AS_FLOAT32 && kind != AS_FLOAT16; }
-
-/* Two rows of codes in the packed layout. */
-FB_INLINE void store_row_pair(code_kind kind, vec even, vec odd, uint8_t *target) {
-    const int size = kind_size(kind);
-    if (lies_in_pairs(kind)) {
-        store_lanes(2 * size, target, 16, vec_or(even, vec_shift_left(odd, 8 * size)));
-    } else {
-        store_lanes(size, target, 16, even);
-        store_lanes(size, target + 16 * size, 16, odd);
+FB_INLINE void quantize_as(code_kind kind, code_limits limits, const float *floats, const float *divisors,
+                           int step, int count, uint8_t *target) {
+    for (; count >= 16; count -= 16, floats += 16, divisors += step, target += 16) {
+        prefetch((uintptr_t)floats + RUN_PREFETCH);
+        vec_store_u8(target,
+                     floats_to_codes(kind, false, &limits, vec_div(vec_load(floats), vec_load(divisors))));
     }
-}
-
-FB_INLINE vec piece_row(code_kind kind, bool divides, const code_limits *limits, const fb_panel_piece *piece,
-                        int row) {
-    prefetch(piece->ahead +
-             (uintptr_t)((row & 15) * piece->ahead_strides[0] + (row >> 4) * piece->ahead_strides[1]));
-    vec x = vec_load(piece->lanes + row * piece->stride);
-    if (divides)
-        return floats_to_codes(kind, false, limits,
-                               vec_div(x, vec_load(piece->divisors + row * piece->divisor_stride)));
-    return kind == AS_FLOAT32 || piece->are_codes ? x : floats_to_codes(kind, true, limits, x);
-}
-
-FB_INLINE void pack_rows(code_kind kind, bool divides, code_limits limits, fb_panel_piece piece,
-                         uint8_t *target) {
-    for (int row = 0; row < piece.rows; row += 2, target += 2 * FB_PANEL * kind_size(kind)) {
-        vec even = piece_row(kind, divides, &limits, &piece, row);
-        store_row_pair(kind, even, piece_row(kind, divides, &limits, &piece, row + 1), target);
-    }
-}
-
-FB_INLINE void pack_panel_as(code_kind kind, code_limits limits, const fb_panel_piece *piece,
-                             uint8_t *target) {
-    if (kind_size(kind) == 1 && piece->divisors)
-        pack_rows(kind, true, limits, *piece, target);
-    else
-        pack_rows(kind, false, limits, *piece, target);
-}
-
-FB_INLINE void unpack_panel_as(code_kind kind, const uint8_t *source, int rows, uint8_t *target) {
-    const int size = kind_size(kind), row_bytes = FB_PANEL * size;
-    if (!lies_in_pairs(kind)) {
-        memcpy(target, source, (size_t)(rows * row_bytes));
-        return;
-    }
-    for (int row = 0; row < rows; row += 2) {
-        vec pairs = load_lanes(2 * size, source + row * row_bytes, 16);
-        store_lanes(size, target + row * row_bytes, 16,
-                    vec_and(pairs, vec_splat_bits(size == 1 ? 0xff : 0xffff)));
-        store_lanes(size, target + (row + 1) * row_bytes, 16, vec_shift_right(pairs, 8 * size));
-    }
+    if (count)
+        store_lanes(
+            1, target, count,
+            floats_to_codes(kind, false, &limits, vec_div(load_lanes(4, floats, count), vec_load(divisors))));
 }
 
 /* Calls `function` with the kind of `type` as a constant. */
@@ -196,11 +155,10 @@ static void encode(fb_type type, bool saturate, const void *floats, int64_t coun
     WITH_KIND_OF(type, encode_as, limits, floats, count, target)
 }
 
-static void pack_panel(fb_type type, const fb_panel_piece *piece, uint8_t *target) {
-    code_limits limits = limits_of(type, piece->divisors != NULL);
-    WITH_KIND_OF(type, pack_panel_as, limits, piece, target)
-}
-
-static void unpack_panel(fb_type type, const uint8_t *source, int rows, void *target) {
-    WITH_KIND_OF(type, unpack_panel_as, source, rows, target)
+static void quantize(fb_type type, const float *floats, const float *divisors, int step, int count,
+                     uint8_t *target) {
+    if (kind_of(type) == AS_E4M3)
+        quantize_as(AS_E4M3, limits_of(type, true), floats, divisors, step, count, target);
+    else
+        quantize_as(AS_E5M2, limits_of(type, true), floats, divisors, step, count, target);
 }

@@ -36,26 +36,35 @@ FB_INLINE uint32_t largest_lane(vec magnitudes) {
     return (uint32_t)largest;
 }
 
-static void spread(int size, const void *source, int64_t count, float *lanes) {
-    for (int64_t i = 0; i < count; i += 16)
-        store_lanes(4, lanes + i, count - i, load_lanes(size, (const char *)source + i * size, count - i));
+/* The two loops below do little but wait for memory, which serves four streams faster than one. */
+FB_INLINE int64_t quarter_of(int64_t count) { return count / 64 * 16; }
+FB_INLINE vec raised(vec peaks, const float *floats, int64_t count) {
+    return vec_max_bits(peaks, vec_abs(load_lanes(4, floats, count)));
 }
 
-static uint32_t peak(const void *floats, int64_t count) {
+static uint32_t peak(const float *floats, int64_t count) {
+    const int64_t quarter = quarter_of(count);
     vec peaks = vec_splat(0);
-    for (int64_t i = 0; i < count; i += 16) {
-        prefetch((uintptr_t)floats + 4 * i + RUN_PREFETCH);
-        peaks = vec_max_bits(peaks, vec_abs(load_lanes(4, (const char *)floats + 4 * i, count - i)));
-    }
+    for (int64_t first = 0; first < quarter; first += 16)
+        for (int stream = 0; stream < 4; stream++) {
+            peaks = raised(peaks, floats + first + stream * quarter, 16);
+        }
+    for (int64_t i = 4 * quarter; i < count; i += 16)
+        peaks = raised(peaks, floats + i, count - i);
     return largest_lane(peaks);
 }
 
-static void raise_peaks(const void *floats, int64_t count, float *peaks) {
-    for (int64_t i = 0; i < count; i += 16) {
-        prefetch((uintptr_t)floats + 4 * i + RUN_PREFETCH);
-        vec magnitudes = vec_abs(load_lanes(4, (const char *)floats + 4 * i, count - i));
-        store_lanes(4, peaks + i, count - i, vec_max_bits(magnitudes, load_lanes(4, peaks + i, count - i)));
+static void raise_peaks(const float *floats, int64_t count, float *peaks) {
+    const int64_t quarter = quarter_of(count);
+    for (int64_t first = 0; first < quarter; first += 16) {
+        for (int stream = 0; stream < 4; stream++) {
+            const int64_t i = first + stream * quarter;
+            vec_store(peaks + i, raised(vec_load(peaks + i), floats + i, 16));
+        }
     }
+    for (int64_t i = 4 * quarter; i < count; i += 16)
+        store_lanes(4, peaks + i, count - i,
+                    raised(load_lanes(4, peaks + i, count - i), floats + i, count - i));
 }
 
 static uint32_t amplify(const float *floats, int64_t count, float factor, float *target) {
