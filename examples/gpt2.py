@@ -49,7 +49,7 @@ class Gpt2:
         # GPT-2 stores its weights as (inputs, outputs), which is what pack takes. The head is the embedding.
         names = [f"h.{layer}.{name}" for layer in range(LAYERS) for name in PROJECTIONS]
         self.linear = {name: make_layer(tensors[f"{name}.weight"], tensors[f"{name}.bias"]) for name in names}
-        # All tokens share a large common part, which meets huge activations. Rounding it would swamp the logits.
+        # The part that all tokens share meets huge activations, so rounding it would swamp the logits.
         self.mean_token = tensors["wte.weight"].mean(axis=0)
         self.linear["head"] = make_layer((tensors["wte.weight"] - self.mean_token).T, None)
         self.keys, self.values = np.empty((2, LAYERS, HEADS, CONTEXT, WIDTH // HEADS), np.float32)

@@ -109,9 +109,9 @@ FB_INLINE halves narrow(vec x) {
 FB_INLINE void vec_store_u16(void *p, vec x) { _mm256_storeu_si256((__m256i *)p, narrow(x)); }
 
 FB_INLINE void vec_store_u8(void *p, vec x) {
-    halves h = narrow(x);
-    _mm_storeu_si128((__m128i *)p,
-                     _mm_packus_epi16(_mm256_castsi256_si128(h), _mm256_extracti128_si256(h, 1)));
+    halves quads = _mm256_packus_epi32(bits(x.low), bits(x.high));
+    __m128i bytes = _mm_packus_epi16(_mm256_castsi256_si128(quads), _mm256_extracti128_si256(quads, 1));
+    _mm_storeu_si128((__m128i *)p, _mm_shuffle_epi32(bytes, 0xd8));
 }
 
 FB_INLINE vec halves_to_floats(halves h) {
