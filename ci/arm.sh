@@ -2,7 +2,7 @@
 # Cross-builds the wheel for Linux on Arm and runs the tests marked `emulated` under QEMU.
 source "$(dirname "$0")/common.sh"
 only_on_x86 "emulating Arm (test.sh runs NEON natively here)"
-need_packages qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+need_packages qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross libstdc++6-arm64-cross
 use_environment build
 
 ARM_PYTHON=$WORK/arm-python

@@ -31,13 +31,11 @@ apt_install() {
 }
 
 need_packages() {
-    local package
+    local package missing=()
     for package in "$@"; do
-        if [[ $(dpkg-query -W -f '${Status}' "$package" 2>/dev/null) != *"ok installed" ]]; then
-            with_lock apt apt_install "$@"
-            return
-        fi
+        [[ $(dpkg-query -W -f '${Status}' "$package" 2>/dev/null) == *"ok installed" ]] || missing+=("$package")
     done
+    if [ ${#missing[@]} -gt 0 ]; then with_lock apt apt_install "${missing[@]}"; fi
 }
 
 # scripts_of ENVIRONMENT: prints the folder that holds its programs.

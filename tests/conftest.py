@@ -2,8 +2,13 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, settings
 
 import fbgemm_py as fb
+
+# A busy or emulated machine must not fail a test by being slow.
+settings.register_profile("unhurried", deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("unhurried")
 
 # The tests that ci/arm.sh runs under QEMU, where everything is many times slower and Python cannot start
 # another Python. The patterns match a test's name with its parameters.
