@@ -41,15 +41,16 @@ static void load_floats(const fb_worker *worker, fb_slab *slab, bool may_stay_in
             copy[row * slab->stride + col] = 0;
 }
 
-/* Loads the rows times 2^gain. Returns false if that overflows. */
-static bool load_amplified(const fb_worker *worker, fb_slab *slab, int gain) {
+/* Loads the rows times 2^gain of the slab's route. Returns false if that overflows. */
+static bool load_amplified(const fb_worker *worker, fb_slab *slab) {
     load_floats(worker, slab, true);
     const ptrdiff_t stride = scratch_stride(slab->window);
-    const float factor = fb_float_from_bits(fb_power_of_two_bits(gain));
+    const float factor = fb_gain_factor(slab->route);
     const int64_t count = fb_round_up(slab->window.cols, FB_STEP);
     for (int row = 0; row < slab->window.rows; row++)
         if (worker->set->amplify(slab->data + row * slab->stride, count, factor,
-                                 worker->scratch->slab + row * stride) >= fb_power_of_two_bits(128 - gain))
+                                 worker->scratch->slab + row * stride) >=
+            fb_power_of_two_bits(128 - slab->route.gain))
             return false;
     slab->data = worker->scratch->slab;
     slab->stride = stride;
@@ -79,7 +80,7 @@ static bool try_shift(const fb_worker *worker, fb_slab *slab) {
         fb_scales_each_weight(b) || slab->window.rows > b->n || !subnormals_are_kept())
         return false;
     take_route(worker, slab, shift);
-    return load_amplified(worker, slab, shift.gain);
+    return load_amplified(worker, slab);
 }
 
 /* In place, rows that lie whole pages apart crowd into a few cache sets, and any others cost more TLB
@@ -90,12 +91,9 @@ static bool copying_pays(const fb_product *product, int rows) {
 
 /* This works for any activations: when they can't be amplified, widening applies the gain to the weights. */
 static void take_general_route(const fb_worker *worker, fb_slab *slab) {
-    const fb_format *format = &fb_formats[worker->product->b->type];
-    take_route(worker, slab,
-               format->size == 1 && has(worker, FB_DECODE_TABLE) ? (fb_route){FB_DECODE_TABLE, 0}
-                                                                 : format->general);
+    take_route(worker, slab, fb_general_route(worker->set, worker->product->b->type));
     if (slab->route.gain && !slab->widens) {
-        if (load_amplified(worker, slab, slab->route.gain))
+        if (load_amplified(worker, slab))
             return;
         slab->widens = true;
     }

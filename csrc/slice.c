@@ -55,7 +55,7 @@ fb_multiply_kernel *fb_prepare_slice(const fb_worker *worker, int64_t panel, int
 
     const int steps = (int)fb_ceil_div(end - k, FB_STEP);
     const int panel_floats = steps * FB_PANEL * (slab->is_dot ? FB_STEP / 2 : FB_STEP);
-    const float factor = fb_float_from_bits(fb_power_of_two_bits(slab->route.gain));
+    const float factor = fb_gain_factor(slab->route);
     for (int i = 0; i < panels; i++) {
         float *widened = worker->scratch->widened + i * panel_floats;
         kernels->widen(fb_panel_at(b, panel + i, k), tile->table, steps, factor, widened);

@@ -70,6 +70,16 @@ FB_INLINE bool fb_scales_each_weight(const fb_matrix *b) {
     return b->grid_rows > 1 && b->block_k % FB_TUNED_BLOCK;
 }
 
+/* The decoder that needs nothing of the CPU's mode or of the weights. */
+FB_INLINE fb_route fb_general_route(const fb_kernel_set *set, fb_type type) {
+    const bool by_table = fb_formats[type].size == 1 && set->decoders[FB_DECODE_TABLE].widen;
+    return by_table ? (fb_route){FB_DECODE_TABLE, 0} : fb_formats[type].general;
+}
+
+FB_INLINE float fb_gain_factor(fb_route route) {
+    return fb_float_from_bits(fb_power_of_two_bits(route.gain));
+}
+
 void fb_load_slab(fb_worker *worker, fb_window window);
 
 /* Fills in the weights, segments and scales of `tile` for rows `k` to `end` of the weights, and returns the

@@ -72,10 +72,15 @@ def deep_products(key):
         yield fb.packed_gemm(a, packed, threads=threads)
 
 
+def narrow_products(key):
+    yield noise((7, 2500), 9) @ packed_matrix(key, (2500, 3))
+
+
 CASES = (
     {key: (products, key) for key in MATRICES}
     | {f"epilogue-{name}": (epilogues, name) for name in [None, *ACTIVATIONS]}
     | {f"deep-{key}": (deep_products, key) for key in ("float32", "float8_e4m3fn-(128,128)")}
+    | {f"narrow-{key}": (narrow_products, key) for key in ("float32", "float8_e4m3fn-channel")}
 )
 PICKLED = ["float32", "float16", "bfloat16", "float8_e4m3fn-channel", "float8_e4m3b11fnuz-(48,5)"]
 PICKLED_SHAPE = (3, 7)

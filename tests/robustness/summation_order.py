@@ -1,4 +1,4 @@
-"""The order of operations that include/kernel_set.h lays down, step by step in NumPy.
+"""The order of operations that docs/numerics.md lays down, step by step in NumPy.
 
 A kernel set that gives these bits agrees with every other, on machines that the test never sees.
 """
@@ -7,7 +7,7 @@ import numpy as np
 
 from reference import block_sizes, expand, wide
 
-CHUNK, TUNED_BLOCK = 256, 32
+CHUNK, TUNED_BLOCK, NARROW_PIECE = 256, 32, 2048
 
 
 def fma(x, y, z):
@@ -21,10 +21,26 @@ def fma(x, y, z):
     return odd.astype(np.float32)
 
 
+def narrow_product_in_order(a, weights):
+    total = np.zeros((len(a), weights.shape[1]), np.float32)
+    a = np.pad(a, ((0, 0), (0, -len(weights) % 16)))
+    weights = np.pad(weights, ((0, -len(weights) % 16), (0, 0)))
+    for start in range(0, len(weights), NARROW_PIECE):
+        chains = np.zeros((len(a), 16, weights.shape[1]), np.float32)
+        for k in range(start, min(start + NARROW_PIECE, len(weights)), 16):
+            chains = fma(a[:, k : k + 16, None], weights[k : k + 16], chains)
+        for half in (8, 4, 2, 1):
+            chains = chains[:, :half] + chains[:, half:]
+        total += chains[:, 0]
+    return total
+
+
 def product_in_order(a, codes, scale, block):
     depth, weights = len(codes), wide(codes)
     scales = np.ones(codes.shape) if block is None else expand(scale, block, codes.shape)
     block_depth = max(depth, 1) if block is None else block_sizes(block, codes.shape)[0]
+    if block_depth >= depth >= 64 * codes.shape[1] > 0 and codes.shape[1] <= 4:
+        return narrow_product_in_order(a, weights) * scales[0].astype(np.float32)
     if block_depth < depth and block_depth % TUNED_BLOCK:
         weights, scales, block_depth = (weights * scales).astype(np.float32), np.ones(codes.shape), depth
 
