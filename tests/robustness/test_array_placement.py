@@ -14,7 +14,16 @@ from placement import LAYOUTS, against_guard_page, native_bits
 from reference import STORAGE, WIDE, assert_same_bits, bits, dtype_of, grid_shape, small_integers, wide
 
 INPUT_TYPES = [*STORAGE, "float64", "int8", "int64"]
-SHAPES = [(1, 1, 1), (1, 64, 4), (2, 17, 3), (4, 16, 260), (7, 31, 33), (9, 65, 8), (40, 15, 257)]
+SHAPES = [
+    (1, 1, 1),
+    (1, 64, 4),
+    (2, 17, 3),
+    (4, 16, 260),
+    (7, 31, 33),
+    (9, 65, 8),
+    (40, 15, 257),
+    (5, 2, 131),
+]
 both_ends = pytest.mark.parametrize("end", ["first", "last"])
 every_layout = pytest.mark.parametrize("lay_out", LAYOUTS.values(), ids=LAYOUTS.keys())
 

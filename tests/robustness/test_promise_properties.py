@@ -109,7 +109,7 @@ def cases(draw, most_m, most_n, most_k):
     b_type = draw(st.sampled_from(FP8 + WIDE))
     return Case(
         m=draw(st.integers(1, 7) | sizes(most_m, 6)),
-        n=draw(sizes(most_n, 16)),
+        n=draw(sizes(most_n, 16) | st.integers(1, 5)),
         k=draw(sizes(most_k, 32)),
         a_type=draw(st.just("float32") | st.sampled_from([*STORAGE, "float64"])),
         b_type=b_type,
@@ -201,8 +201,9 @@ needs_an_exact_set = pytest.mark.skipif(not EXACT_SETS, reason="the generic set 
 
 @needs_an_exact_set
 @pytest.mark.parametrize("block", [None, "channel", (32, 1), (96, 24), (128, 128), (288, 1), (3, 7)], ids=str)
-def test_every_kernel_set_sums_chunks_and_blocks_in_the_stated_order(block):
-    case = Case(7, 17, 2100 if block == "channel" else 601, "float32", "float8_e4m3fn", block)
+@pytest.mark.parametrize("n", [3, 17])
+def test_every_kernel_set_sums_chunks_and_blocks_in_the_stated_order(block, n):
+    case = Case(7, n, 2100 if block == "channel" else 601, "float32", "float8_e4m3fn", block)
     case.draw_arrays()
     expected = product_in_order(wide(case.a), case.codes, case.scale, block)
     for name in EXACT_SETS:
