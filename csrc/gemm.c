@@ -5,9 +5,6 @@
 
 typedef char scratch_is_large_enough[sizeof(fb_gemm_scratch) <= FB_SCRATCH_BYTES ? 1 : -1];
 
-/* How far a lone tile prefetches, in bytes, shared among the panels that it reads at once. */
-enum { STREAM_DISTANCE = 2048 };
-
 static const float zeros[FB_PANEL] = {0};
 
 /* A task's rows, cut into tiles whose heights differ by at most one. */
@@ -22,35 +19,6 @@ typedef struct {
     fb_strips sums; /* of the task's rows, up to k */
 } slice;
 
-/* One tile reads each weight once, straight from the matrix. */
-static bool is_streaming(const fb_slab *slab, const row_tiles *tiles) {
-    return tiles->count == 1 && !slab->widens;
-}
-
-/* A streaming tile prefetches down its own panels. Otherwise only the first pass over a slice would wait for
- * memory, so each tile fetches a share of the next slice. Returns the size of that share, in bytes. */
-static int64_t aim_prefetch(const fb_worker *worker, const row_tiles *tiles, const slice *s, fb_tile *tile) {
-    const fb_matrix *b = worker->product->b;
-    const fb_slab *slab = &worker->slab;
-    tile->ahead_panel_stride = (ptrdiff_t)b->panel_stride;
-    if (is_streaming(slab, tiles)) {
-        tile->ahead = (uintptr_t)tile->weights + (uintptr_t)(STREAM_DISTANCE / fb_min(s->panels, FB_GROUP));
-        tile->ahead_step = 64;
-        return 0;
-    }
-    const int packed_size = fb_formats[b->type].size, read_size = !slab->widens  ? packed_size
-                                                                  : slab->is_dot ? 2
-                                                                                 : 4;
-    if (s->end < slab->window.col + slab->window.cols)
-        tile->ahead = (uintptr_t)fb_panel_at(b, s->panel, s->end);
-    else /* the next group, which may lie beyond the matrix: harmless to prefetch, but no place for a pointer
-          */
-        tile->ahead =
-            (uintptr_t)fb_panel_at(b, s->panel, slab->window.col) + (uintptr_t)(s->panels * b->panel_stride);
-    tile->ahead_step = (ptrdiff_t)fb_ceil_div(64 * packed_size, read_size * tiles->count);
-    return tile->ahead_step * read_size * (s->end - s->k) / FB_STEP;
-}
-
 static void multiply_slice(const fb_worker *worker, const row_tiles *tiles, const slice *s) {
     const fb_product *product = worker->product;
     const fb_slab *slab = &worker->slab;
@@ -61,8 +29,8 @@ static void multiply_slice(const fb_worker *worker, const row_tiles *tiles, cons
 
     fb_tile tile;
     fb_multiply_kernel *multiply = fb_prepare_slice(worker, s->panel, s->panels, s->k, s->end, &tile);
-    const int64_t prefetch_share = aim_prefetch(worker, tiles, s, &tile);
-    int64_t left_to_prefetch = (s->end - s->k) * FB_PANEL * fb_formats[product->b->type].size;
+    fb_prefetch_shares shares =
+        fb_aim_prefetch(worker, s->panel, s->panels, s->k, s->end, tiles->count, &tile.prefetch);
     /* Summing a chunk's segments apart keeps the error small, however many blocks K has. */
     const bool has_two_levels = tile.segments > 1 && s->end - s->k <= FB_CHUNK;
     tile.a = slab->data + (s->k - slab->window.col) / (slab->is_dot ? 2 : 1);
@@ -90,11 +58,7 @@ static void multiply_slice(const fb_worker *worker, const row_tiles *tiles, cons
         row += rows;
         if (index + 1 < tiles->count)
             tile.a += rows * slab->stride;
-        left_to_prefetch -= prefetch_share;
-        if (left_to_prefetch > 0)
-            tile.ahead += (uintptr_t)prefetch_share;
-        else
-            tile.ahead_step = 0;
+        fb_pass_on_prefetch(&shares, &tile.prefetch);
     }
 }
 
@@ -126,8 +90,9 @@ static void run_task(fb_worker *worker, const fb_plan *plan, int64_t unit, int64
     for (int64_t slab_k = 0; slab_k == 0 || slab_k < b->k; slab_k += plan->slab_depth) {
         const int64_t slab_end = fb_min(slab_k + plan->slab_depth, b->k);
         fb_load_slab(worker, (fb_window){row, slab_k, rows, (int)(slab_end - slab_k)});
-        const int slice_depth =
-            is_streaming(&worker->slab, &tiles) && b->grid_rows <= 1 ? FB_MAX_SEGMENTS * FB_CHUNK : FB_CHUNK;
+        const int slice_depth = fb_is_streaming(&worker->slab, tiles.count) && b->grid_rows <= 1
+                                    ? FB_MAX_SEGMENTS * FB_CHUNK
+                                    : FB_CHUNK;
         for (int64_t panel = first; panel < last; panel += width) {
             float *sums = worker->scratch->sums + (keeps_all_sums ? (panel - first) * rows * FB_PANEL : 0);
             slice s = {

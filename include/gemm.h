@@ -88,6 +88,26 @@ void fb_load_slab(fb_worker *worker, fb_window window);
 fb_multiply_kernel *fb_prepare_slice(const fb_worker *worker, int64_t panel, int panels, int64_t k,
                                      int64_t end, fb_tile *tile);
 
+/* Whether one tile reads each weight once, straight from the matrix. */
+FB_INLINE bool fb_is_streaming(const fb_slab *slab, int tiles) { return tiles == 1 && !slab->widens; }
+
+/* Bytes of each panel that a tile covers, and that are still to be covered. */
+typedef struct {
+    int64_t each, left;
+} fb_prefetch_shares;
+
+/* Sets what the first of a slice's tiles prefetches. */
+fb_prefetch_shares fb_aim_prefetch(const fb_worker *worker, int64_t panel, int panels, int64_t k, int64_t end,
+                                   int tiles, fb_prefetch *prefetch);
+
+FB_INLINE void fb_pass_on_prefetch(fb_prefetch_shares *shares, fb_prefetch *prefetch) {
+    shares->left -= shares->each;
+    if (shares->left > 0)
+        prefetch->address += (uintptr_t)shares->each;
+    else
+        prefetch->step = 0;
+}
+
 /* The other way to multiply, for all columns of some rows. */
 bool fb_is_narrow(const fb_matrix *b);
 void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows);

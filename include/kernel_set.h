@@ -13,7 +13,15 @@ typedef struct {
     ptrdiff_t row_stride, panel_stride;
 } fb_strips;
 
-/* One chunk of K for a few rows and panels. The chunk is cut into segments where the scale changes, and
+/* For each cache line of weights that it reads, a tile prefetches `address` and moves it on by `step`. The
+ * dense decoders take two lines at a time, and prefetch `address + second_line` as well before they move on.
+ */
+typedef struct {
+    uintptr_t address; /* may lie beyond the matrix, so it is no pointer */
+    ptrdiff_t step, second_line, panel_stride;
+} fb_prefetch;
+
+/* One slice of K for a few rows and panels. It is cut into segments where a chunk or a block ends:
  *
  *     sums = addend
  *     for each segment s, in order:
@@ -32,10 +40,7 @@ typedef struct {
     int steps[FB_MAX_SEGMENTS]; /* each segment's length, in FB_STEP */
     fb_strips scales;           /* a row for each segment */
     fb_strips addend, sums;     /* may be the same */
-
-    /* For each cache line of weights that it reads, the tile prefetches one and moves on by `ahead_step`. */
-    uintptr_t ahead;
-    ptrdiff_t ahead_step, ahead_panel_stride;
+    fb_prefetch prefetch;
 } fb_tile;
 
 typedef void fb_multiply_kernel(const fb_tile *tile, int rows, int panels);

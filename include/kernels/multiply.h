@@ -74,15 +74,11 @@ FB_INLINE void tile_add_pair(fb_decoder decoder, int rows, int panels, int k, co
     if (panels > 3) c->r0.p3 = add_pair(decoder, k, a, &s->p3, c->r0.p3);
 }
 
-/* Prefetches for cache line `line` of a turn, and returns where to prefetch next. */
-FB_INLINE uintptr_t tile_prefetch(fb_decoder decoder, int panels, int line, uintptr_t ahead, ptrdiff_t stride,
-                                  ptrdiff_t advance) {
-    if (64 * line >= turn_bytes(decoder)) return ahead;
+FB_INLINE void tile_prefetch(int panels, uintptr_t ahead, ptrdiff_t stride) {
     prefetch(ahead);
     if (panels > 1) prefetch(ahead + stride);
     if (panels > 2) prefetch(ahead + 2 * stride);
     if (panels > 3) prefetch(ahead + 3 * stride);
-    return ahead + (turn_bytes(decoder) < 64 ? (advance + 1) >> 1 : advance);
 }
 /* clang-format on */
 
@@ -126,8 +122,9 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, int fir
     const float *a = tile->a;
     const ptrdiff_t a_stride = tile->a_stride, w_stride = tile->panel_stride;
     const uint8_t *w = tile->weights + first * w_stride;
-    const ptrdiff_t ahead_stride = tile->ahead_panel_stride, ahead_step = tile->ahead_step;
-    uintptr_t ahead = tile->ahead + first * ahead_stride;
+    const fb_prefetch plan = tile->prefetch;
+    const ptrdiff_t ahead_step = turn_bytes(decoder) < 64 ? (plan.step + 1) / 2 : plan.step;
+    uintptr_t ahead = plan.address + first * plan.panel_stride;
 
     for (int segment = 0; segment < tile->segments; segment++) {
         tile_sums c;
@@ -140,8 +137,10 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, int fir
             turn_load(decoder, rows, w + (panels > 1 ? w_stride : 0), tile->table, &s.p1);
             turn_load(decoder, rows, w + (panels > 2 ? 2 * w_stride : 0), tile->table, &s.p2);
             turn_load(decoder, rows, w + (panels > 3 ? 3 * w_stride : 0), tile->table, &s.p3);
-            ahead = tile_prefetch(decoder, panels, 0, ahead, ahead_stride, ahead_step);
-            ahead = tile_prefetch(decoder, panels, 1, ahead, ahead_stride, ahead_step);
+            tile_prefetch(panels, ahead, plan.panel_stride);
+            if (is_dense(decoder))
+                tile_prefetch(panels, ahead + plan.second_line, plan.panel_stride);
+            ahead += ahead_step;
             tile_add_pair(decoder, rows, panels, 0, a, a_stride, &s, &c);
             tile_add_pair(decoder, rows, panels, 2, a, a_stride, &s, &c);
             a += turn_rows(decoder);
