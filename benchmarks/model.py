@@ -1,4 +1,4 @@
-"""SmolLM2-135M in fp8 beside torch: python benchmarks/model.py [--threads 1 2] [--rounds 5].
+"""SmolLM2-135M in fp8 beside torch: python -m benchmarks.model [--threads 1 2] [--rounds 5].
 
 Every contender is the same transformers model. They take turns within each round, and a speed-up is the
 median of the rounds' ratios, so that a drifting machine cancels out.
