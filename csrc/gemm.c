@@ -66,10 +66,8 @@ static void multiply_slice(const fb_worker *worker, const row_tiles *tiles, cons
 static int group_panels(const fb_worker *worker, const row_tiles *tiles) {
     const int64_t depth = worker->product->b->k;
     const int panels = tiles->count == 1 ? worker->set->tile_panels[tiles->short_height] : FB_GROUP;
-    return (int)fb_min(depth <= FB_CHUNK / 4   ? 4 * panels
-                       : depth <= FB_CHUNK / 2 ? 2 * panels
-                                               : panels,
-                       FB_MAX_GROUP);
+    const int repeats = depth <= FB_CHUNK / 4 ? 4 : depth <= FB_CHUNK / 2 ? 2 : 1;
+    return (int)fb_min(repeats * panels, FB_MAX_GROUP);
 }
 
 static void run_task(fb_worker *worker, const fb_plan *plan, int64_t unit, int64_t units) {
@@ -110,8 +108,8 @@ typedef struct {
     const fb_kernel_set *set;
     const fb_product *product;
     fb_plan plan;
-    char gap_before[128]; /* the counter is the only thing that threads write, so it has a cache line to
-                             itself */
+    /* The counter is the only thing that threads write, so it has a cache line to itself. */
+    char gap_before[128];
     fb_atomic next_unit;
     char gap_after[128];
 } shared_job;

@@ -21,8 +21,8 @@ static double work_of(const fb_product *product) {
 
 /* Rows are cut further only if the columns alone give the threads too few units. */
 static int64_t row_blocks_for_threads(int64_t rows, int64_t groups, int threads) {
-    const int64_t needed = fb_ceil_div(threads, groups),
-                  wanted = fb_ceil_div((int64_t)UNITS_PER_THREAD * threads, groups);
+    const int64_t needed = fb_ceil_div(threads, groups);
+    const int64_t wanted = fb_ceil_div((int64_t)UNITS_PER_THREAD * threads, groups);
     return needed * fb_max(1, fb_min(wanted, rows / CHEAP_BLOCK_ROWS) / needed);
 }
 
@@ -59,8 +59,7 @@ fb_plan fb_plan_product(const fb_kernel_set *set, const fb_product *product) {
     return plan;
 }
 
-/* Tasks shrink as the work runs out: large ones load `a` less often, and small ones let all finish together.
- */
+/* Tasks shrink as work runs out: large ones load `a` less often, and small ones let all finish together. */
 int64_t fb_task_units(const fb_plan *plan, int64_t first_unit) {
     const int64_t share =
         plan->threads == 1 ? plan->units : fb_ceil_div(plan->units - first_unit, 2 * plan->threads);

@@ -72,12 +72,12 @@ static bool try_dot(const fb_worker *worker, fb_slab *slab) {
     return true;
 }
 
-/* With many rows and few columns, amplifying `a` would cost more than quicker decoding saves. */
+/* With many rows or few columns, amplifying `a` would cost more than quicker decoding saves. */
 static bool try_shift(const fb_worker *worker, fb_slab *slab) {
     const fb_matrix *b = worker->product->b;
     const fb_route shift = fb_formats[b->type].shift;
     if (!fb_cpu.fast_subnormals || !has(worker, shift.decoder) || b->has_infinity ||
-        fb_scales_each_weight(b) || slab->window.rows > b->n || !subnormals_are_kept())
+        fb_scales_each_weight(b) || slab->window.rows > fb_min(96, b->n / 2) || !subnormals_are_kept())
         return false;
     take_route(worker, slab, shift);
     return load_amplified(worker, slab);

@@ -77,11 +77,7 @@ def _blas_name() -> str:
         from threadpoolctl import threadpool_info
     except ImportError:
         return "its BLAS"
-    found = [
-        f"{i['internal_api']} {i.get('architecture', '')}"
-        for i in threadpool_info()
-        if i["user_api"] == "blas"
-    ]
+    found = [f"{i['internal_api']} {i['architecture']}" for i in threadpool_info() if "architecture" in i]
     return found[0].strip() if found else "its BLAS"
 
 

@@ -6,6 +6,7 @@
  *     slice   one FB_CHUNK of the group, or several if one tile has all rows    (slice.c prepares it)
  *     tile    a few rows of the task by the slice; after the last, the epilogue (output.c)
  *
+ * prefetch.c says what the tiles fetch meanwhile, and narrow.c takes matrices of a few columns instead.
  * None of these sizes but FB_CHUNK affects the result's bits. */
 #ifndef FB_GEMM_H
 #define FB_GEMM_H
@@ -83,8 +84,7 @@ FB_INLINE float fb_gain_factor(fb_route route) {
 void fb_load_slab(fb_worker *worker, fb_window window);
 
 /* Fills in the weights, segments and scales of `tile` for rows `k` to `end` of the weights, and returns the
- * kernel that can read them. More than one chunk is allowed if the slab does not widen and the scales span K.
- */
+ * kernel that can read them. It takes several chunks only if the slab does not widen and scales span K. */
 fb_multiply_kernel *fb_prepare_slice(const fb_worker *worker, int64_t panel, int panels, int64_t k,
                                      int64_t end, fb_tile *tile);
 

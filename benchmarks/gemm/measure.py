@@ -97,7 +97,7 @@ def measure(only: str, seconds: float, avx2: bool) -> dict[str, Any]:
     return {
         "cpu": cpu_name(),
         "isa": fb.get_isa(),
-        "blas": [info.get("architecture") for info in threadpool_info() if info["user_api"] == "blas"],
+        "blas": [info["architecture"] for info in threadpool_info() if "architecture" in info],
         "versions": {
             name: version(name) for name in ("numpy", "ml_dtypes", "torch", "onnxruntime", "numkong")
         },
