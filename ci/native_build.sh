@@ -1,18 +1,18 @@
 # Instrumented builds of the core, for the trust_*.sh scripts. They work on a copy of the checkout in a
 # temporary folder, which is the current one after this file is sourced.
-set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
 PYTHON=$(command -v "${PYTHON:-python3}")
 [[ $PYTHON = /* ]] || PYTHON=$PWD/$PYTHON
 COPY=$(mktemp -d)
 trap 'rm -rf "$COPY"' EXIT
-tar -C "$(dirname "${BASH_SOURCE[0]}")/.." --exclude='*.so' --exclude=__pycache__ \
-    -c ci csrc include fbgemm_py tests pyproject.toml | tar -C "$COPY" -x
+copy_sources "$COPY"
 cd "$COPY"
 unset PYTHONDONTWRITEBYTECODE
 export PYTHONPYCACHEPREFIX=$COPY/bytecode
 
 C_FLAGS=(-std=gnu11 -O1 -fPIC -pthread -ffp-contract=off -Iinclude)
+LINK_FLAGS=()
 
 # Kernel sets take most of a build's time, so those that will not run are left as bare names.
 for file in csrc/isa_*.c; do
@@ -49,7 +49,8 @@ build_extension() {
     sets=$(runnable_sets)
     compile_core objects "$sets" "$compiler" "$@"
     "$PYTHON" -m cython fbgemm_py/_kernels.pyx -o kernels.c
-    "$compiler" "${C_FLAGS[@]}" -O0 "$@" -shared kernels.c objects/*.o -lm -o fbgemm_py/_kernels.abi3.so \
+    "$compiler" "${C_FLAGS[@]}" -O0 "$@" -shared "${LINK_FLAGS[@]}" kernels.c objects/*.o -lm \
+        -o fbgemm_py/_kernels.abi3.so \
         -DPy_LIMITED_API=0x030B0000 -DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION \
         -I"$("$PYTHON" -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
         -I"$("$PYTHON" -c 'import numpy; print(numpy.get_include())')"

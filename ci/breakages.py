@@ -1,0 +1,146 @@
+"""Deliberate faults in the kernels, each with a test that must notice it. trust_broken_kernels.sh runs this.
+
+`plant` puts all of them into the current folder's sources, behind a switch, so that one build is enough.
+`check` turns them on one at a time.
+"""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Breakage(NamedTuple):
+    name: str
+    right: str  # an expression that occurs once in the C sources, white space aside
+    wrong: str
+    test: str
+
+
+EDGES = "robustness/test_tile_edges.py::"
+PROPERTIES = "robustness/test_promise_properties.py::"
+SMALL_SHAPES = EDGES + "test_every_small_shape_fills_out_and_nothing_around_it"
+SCALES = "test_products.py::test_each_scale_meets_its_own_block"
+
+BREAKAGES = [
+    Breakage(
+        "the tail of K is dropped", "fb_ceil_div(end - k, FB_STEP)", "(end - k) / FB_STEP", SMALL_SHAPES
+    ),
+    Breakage(
+        "the tail of N is stored whole",
+        "columns_in(product, panel, panels) == panels * FB_PANEL",
+        "1",
+        SMALL_SHAPES,
+    ),
+    Breakage(
+        "the tail of a run is read too far",
+        "memcpy(padded, source, (size_t)(count * size))",
+        "memcpy(padded, source, (size_t)(count * size + 1))",
+        "robustness/test_array_placement.py::test_a_product_stays_within_a_bias_and_out",
+    ),
+    Breakage(
+        "the padding of `a` is not cleared",
+        "copy[row * slab->stride + col] = 0",
+        "0",
+        EDGES + "test_scratch_from_one_call_never_reaches_the_next",
+    ),
+    Breakage(
+        "a block's scale reaches one column too far",
+        "left_in_block >= FB_PANEL",
+        "left_in_block >= FB_PANEL - 1",
+        EDGES + "test_a_block_may_end_at_any_column_of_a_panel",
+    ),
+    Breakage(
+        "a chunk's segments share the first scale",
+        "strip_at(&tile->scales, segment, first)",
+        "strip_at(&tile->scales, 0, first)",
+        SCALES,
+    ),
+    Breakage(
+        "the largest code of e5m2fnuz is read as NaN",
+        "limits.max_code = format->max_code",
+        "limits.max_code = format->max_code - (type == FB_E5M2FNUZ)",
+        "test_codes.py::test_every_code_as_an_activation",
+    ),
+    Breakage(
+        "a decoder loses the last bit of e4m3",
+        "halves_splat(0xbf80)",
+        "halves_splat(0xbf00)",
+        "test_codes.py::test_every_finite_fp8_code_through_every_decoder",
+    ),
+    Breakage(
+        "NaN is put back into the wrong panel",
+        "b->nan_columns[panel + i]",
+        "b->nan_columns[panel]",
+        "test_codes.py::test_nan_and_infinity_touch_no_other_row_or_column",
+    ),
+    Breakage(
+        "`out` is read when beta is 0",
+        "e.beta != 0",
+        "1",
+        EDGES + "test_with_beta_zero_nan_in_out_never_reaches_the_result",
+    ),
+    Breakage(
+        "float64 is rounded twice",
+        "((uint64_t)1 << 40) - 1",
+        "0",
+        "robustness/test_awkward_numbers.py::test_float64_is_rounded_once",
+    ),
+    Breakage(
+        "segments are summed in another order",
+        "tile.segments > 1",
+        "0",
+        PROPERTIES + "test_every_kernel_set_sums_chunks_and_blocks_in_the_stated_order",
+    ),
+]
+
+SWITCH = """
+#include <stdlib.h>
+static int breakage;
+__attribute__((constructor)) static void choose_breakage(void) {
+    breakage = getenv("FBGEMM_BREAKAGE") ? atoi(getenv("FBGEMM_BREAKAGE")) : 0;
+}
+#define FB_COMPILER_H
+"""
+
+
+def plant():
+    sources = {path: path.read_text() for path in [*Path("csrc").glob("*.c"), *Path("include").rglob("*.h")]}
+    for number, (name, right, wrong, _) in enumerate(BREAKAGES, 1):
+        pattern = re.compile(r"\s*".join(map(re.escape, right.split())))
+        places = [path for path, text in sources.items() for _ in pattern.finditer(text)]
+        if len(places) != 1:
+            sys.exit(f"ci/breakages.py, '{name}': `{right}` occurs {len(places)} times, not once; update it")
+        sources[places[0]] = pattern.sub(
+            f"(breakage == {number} ? ({wrong}) : ({right}))", sources[places[0]]
+        )
+    common = Path("include/compiler.h")
+    sources[common] = sources[common].replace("#define FB_COMPILER_H\n", SWITCH)
+    for path, text in sources.items():
+        path.write_text(text)
+
+
+def run_tests(number, tests):
+    command = [sys.executable, "-m", "pytest", "-qx", "--tb=line", *(f"tests/{test}" for test in tests)]
+    return subprocess.run(
+        command, env=os.environ | {"FBGEMM_BREAKAGE": str(number)}, capture_output=True, text=True
+    )
+
+
+def check():
+    intact = run_tests(0, sorted({breakage.test for breakage in BREAKAGES}))
+    if intact.returncode:
+        sys.exit(f"the tests fail with nothing broken:\n{intact.stdout}{intact.stderr}")
+    missed = 0
+    for number, breakage in enumerate(BREAKAGES, 1):
+        is_noticed = run_tests(number, [breakage.test]).returncode in (1, -signal.SIGSEGV)
+        print("noticed:" if is_noticed else "MISSED: ", breakage.name, flush=True)
+        missed += not is_noticed
+    sys.exit(f"{missed} of {len(BREAKAGES)} breakages went unnoticed" if missed else 0)
+
+
+if __name__ == "__main__":
+    {"plant": plant, "check": check}[sys.argv[1]]()
