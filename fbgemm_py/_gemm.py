@@ -56,12 +56,8 @@ def packed_gemm(
         raise TypeError(f"b is a {type(b).__name__}, but must be a PackedMatrix; make one with pack(b)")
     if type(a) is not ndarray or a.dtype.type not in READABLE_TYPES:
         a = as_array(a, "a")
-    if (
-        out is activation is out_dtype is threads is None
-        and alpha is _ONE
-        and beta is _ZERO
-        and precision is _FULL
-    ):
+    is_plain = out is None and activation is None and out_dtype is None and threads is None
+    if is_plain and alpha is _ONE and beta is _ZERO and precision is _FULL:
         return gemm(a, b._native) if bias is None else gemm(a, b._native, None, 0, as_array(bias, "bias"))
 
     if bias is not None:

@@ -1,3 +1,4 @@
+import os
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -6,8 +7,14 @@ from hypothesis import HealthCheck, settings
 
 import fbgemm_py as fb
 
-# A busy or emulated machine must not fail a test by being slow.
-settings.register_profile("unhurried", deadline=None, suppress_health_check=[HealthCheck.too_slow])
+# Seeded, and a busy or emulated machine must not fail a test by being slow.
+settings.register_profile(
+    "unhurried",
+    max_examples=100 * int(os.environ.get("FBGEMM_TESTS_EFFORT", "1")),
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("unhurried")
 
 # The tests that ci/arm.sh runs under QEMU, where everything is many times slower and Python cannot start

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import fbgemm_py as fb
@@ -21,8 +21,6 @@ from checkpoint_files import (
     write_json,
     write_parts,
 )
-
-UNHURRIED = settings(deadline=None, suppress_health_check=[HealthCheck.too_slow], derandomize=True)
 
 CODES = random_codes((4, 6))
 TENSORS = {
@@ -123,7 +121,6 @@ def check_load(write):
         assert all(isinstance(value, fb.PackedMatrix | np.ndarray) for value in tensors.values())
 
 
-@UNHURRIED
 @given(damaged(file_parts(TENSORS, {"format": "pt"})[0]), st.booleans())
 def test_damaged_headers(header, has_config):
     def write(folder):
@@ -133,7 +130,6 @@ def test_damaged_headers(header, has_config):
     check_load(write)
 
 
-@UNHURRIED
 @given(st.lists(NUMBERS, max_size=2), st.lists(NUMBERS, max_size=2), st.booleans(), st.booleans())
 def test_empty_tensors_of_any_claimed_shape(codes_shape, scale_shape, has_scale, zero_first):
     """The library checks shapes against sizes, which says nothing about the other sides of an empty one."""
@@ -148,7 +144,6 @@ def test_empty_tensors_of_any_claimed_shape(codes_shape, scale_shape, has_scale,
     check_load(lambda folder: write_parts(folder / "model.safetensors", header, b""))
 
 
-@UNHURRIED
 @given(st.integers(0, 500), st.binary(min_size=1, max_size=8))
 def test_overwritten_bytes(position, noise):
     def write(folder):
@@ -159,7 +154,6 @@ def test_overwritten_bytes(position, noise):
     check_load(write)
 
 
-@UNHURRIED
 @given(damaged(OWN_METADATA))
 def test_damaged_metadata_of_our_own(description):
     check_load(
@@ -167,7 +161,6 @@ def test_damaged_metadata_of_our_own(description):
     )
 
 
-@UNHURRIED
 @given(
     damaged(
         {
@@ -182,19 +175,16 @@ def test_damaged_metadata_of_others(descriptions):
     check_load(lambda folder: write_folder(folder, tensors, metadata=metadata))
 
 
-@UNHURRIED
 @given(st.sampled_from(CONFIGS).flatmap(lambda config: damaged({"quantization_config": config})))
 def test_damaged_configurations(document):
     check_load(lambda folder: write_json(write_folder(folder, TENSORS) / "config.json", document))
 
 
-@UNHURRIED
 @given(damaged({"quantization": {"quant_algo": "FP8_PB_WO", "group_size": 3, "exclude_modules": ["b"]}}))
 def test_damaged_modelopt_configurations(document):
     check_load(lambda folder: write_json(write_folder(folder, TENSORS) / "hf_quant_config.json", document))
 
 
-@UNHURRIED
 @given(damaged({"weight_map": dict.fromkeys(TENSORS, "shard.safetensors")}))
 def test_damaged_indexes(index):
     def write(folder):
