@@ -36,7 +36,7 @@ _AWKWARD = {
 _ROWS = (1, 4, 16, 64, 512)
 _TYPES = (E4M3, *OTHER_FP8, *BLOCKED, "e4m3fn large a", "fp16", "bf16", "fp32", "read")
 _FUSED = ("fp32", "fp32 bias gelu", E4M3, "e4m3fn bias gelu")
-_THREADED = ("fp32", "fp32 2 threads", E4M3, "e4m3fn 2 threads")
+_THREADED = tuple(f"{name} threads={count}" for name in ("fp32", E4M3) for count in (1, 2))
 
 CASES = [
     *(Case("512x512", m, 512, 512) for m in (1, 2, 4, 8, 16, 32, 64, 128)),

@@ -130,6 +130,6 @@ CONTENDERS = {
     ),
     "fp32 bias gelu": _with_bias_and_gelu(_ours("float32")),
     "e4m3fn bias gelu": _with_bias_and_gelu(_ours(_E4M3)),
-    "fp32 2 threads": _ours("float32", threads=2),
-    "e4m3fn 2 threads": _ours(_E4M3, threads=2),
+    **{f"fp32 threads={count}": _ours("float32", threads=count) for count in (1, 2)},
+    **{f"e4m3fn threads={count}": _ours(_E4M3, threads=count) for count in (1, 2)},
 }

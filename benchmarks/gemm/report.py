@@ -34,6 +34,8 @@ def _beside_peers(fewest: int = 1) -> Callable[[Row], bool]:
     return lambda row: "torch" in row["us"] and row["m"] >= fewest
 
 
+_TWO_AND_ONE = [(f"{name} threads=2", f"{name} threads=1") for name in ("fp32", E4M3)]
+
 # What is compared, where, (ours, the other) pairs, and a factor for "read", which reads a byte per weight.
 _GOALS = [
     ("e4m3fn, M=1, cold / read bandwidth", _llama(1), [(E4M3, "read")], 1),
@@ -62,14 +64,14 @@ _GOALS = [
     (
         "two threads / one, compute-bound",
         _group("threads"),
-        [(f"{n} 2 threads", n) for n in ("fp32", E4M3)],
+        _TWO_AND_ONE,
         1,
     ),
     ("two threads / one, bare FMA loops", _group("threads"), [("peak 2 threads", "peak")], 1),
     (
         "two threads / one, the rest",
         _group("threads small"),
-        [(f"{n} 2 threads", n) for n in ("fp32", E4M3)],
+        _TWO_AND_ONE,
         1,
     ),
 ]
