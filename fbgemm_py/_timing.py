@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 import statistics
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -14,6 +15,7 @@ Name = TypeVar("Name", bound=Hashable)
 COLD_BYTES = 256 * 2**20
 _TURN_SECONDS = 0.003
 _FEWEST_ROUNDS = 5
+_LONG_CALL_SECONDS = 0.1  # beside which refilling the caches is negligible
 
 
 def copies_to_stay_cold(nbytes: int) -> int:
@@ -33,10 +35,11 @@ def _turn_timer(calls: Calls) -> Callable[[], float]:
         return (time.perf_counter() - start) / count
 
     time_calls(1)
-    count = math.ceil(_TURN_SECONDS / max(time_calls(1), 1e-7))
+    first_time = time_calls(1)
+    count = math.ceil(_TURN_SECONDS / max(first_time, 1e-7))
 
     def take_turn() -> float:
-        if count > 1:
+        if first_time < _LONG_CALL_SECONDS:
             time_calls(1)  # the other contenders have had the caches
         return time_calls(count)
 
@@ -46,15 +49,17 @@ def _turn_timer(calls: Calls) -> Callable[[], float]:
 def median_seconds(contenders: Mapping[Name, Calls], seconds: float, settle: float = 0) -> dict[Name, float]:
     """Each contender's median time for a call, over interleaved rounds that last about `seconds` in all.
 
+    A turn is slower after some contenders than after others, so each round has an order of its own.
     `settle` is a pause before each turn, in which the last contender's threads can stop spinning.
     """
     timers = {name: _turn_timer(calls) for name, calls in contenders.items()}
     samples: dict[Name, list[float]] = {name: [] for name in timers}
+    order = random.Random(0)
     deadline = time.perf_counter() + seconds
     for rounds in itertools.count():
         if rounds >= _FEWEST_ROUNDS and time.perf_counter() > deadline:
             break
-        for name, take_turn in timers.items():
+        for name, take_turn in order.sample(list(timers.items()), len(timers)):
             if settle:
                 time.sleep(settle)
             samples[name].append(take_turn())
