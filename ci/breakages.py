@@ -29,9 +29,21 @@ BREAKAGES = [
     Breakage("the tail of K is dropped", "fb_ceil_div(length, FB_STEP)", "length / FB_STEP", SMALL_SHAPES),
     Breakage(
         "the tail of N is stored whole",
-        "columns_in(product, panel, panels) == panels * FB_PANEL",
-        "1",
+        "fb_columns_in(product, panel, panels) / FB_PANEL",
+        "panels",
         SMALL_SHAPES,
+    ),
+    Breakage(
+        "half a panel is taken for nine columns",
+        "(width - 1) * FB_PANEL + least_cols",
+        "(width - 1) * FB_PANEL + least_cols + 1",
+        EDGES + "test_many_rows_by_a_small_matrix_fill_out_and_nothing_around_it",
+    ),
+    Breakage(
+        "the tail of a narrow column is counted twice",
+        "last_lanes(d.depth % 16)",
+        "last_lanes(d.depth % 16 + 1)",
+        "test_narrow_matrices.py::test_products_on_both_sides_of_each_limit",
     ),
     Breakage(
         "the tail of a run is read too far",
@@ -41,7 +53,7 @@ BREAKAGES = [
     ),
     Breakage(
         "the padding of `a` is not cleared",
-        "copy[row * slab->stride + col] = 0",
+        "copy[row * slab->stride + col] = -0.0f",
         "0",
         EDGES + "test_scratch_from_one_call_never_reaches_the_next",
     ),

@@ -4,6 +4,8 @@
 #include "pool.h"
 
 typedef char scratch_is_large_enough[sizeof(fb_gemm_scratch) <= FB_SCRATCH_BYTES ? 1 : -1];
+typedef char a_group_of_sums_fits
+    [FB_MAX_BLOCK_ROWS * FB_MOST_SHORT_GROUPS * FB_GROUP * FB_PANEL <= FB_SUMS_FLOATS ? 1 : -1];
 
 /* A task's rows, cut into tiles. After the first, their heights differ by at most one. */
 typedef struct {
@@ -18,30 +20,29 @@ static row_tiles cut_rows(const fb_worker *worker) {
     return (row_tiles){count + 1, first, count ? rest / count : 0, count ? rest % count : 0};
 }
 
-typedef struct {
-    int64_t panel;
-    int panels;
-    int64_t k, end;
-    float *sums; /* of the task's rows, up to k */
-} slice;
-
-static void multiply_slice(const fb_worker *worker, const row_tiles *tiles, const slice *s) {
+static void multiply_slice(const fb_worker *worker, const row_tiles *tiles, const fb_slice *s) {
     const fb_product *product = worker->product;
     const fb_slab *slab = &worker->slab;
-    const bool is_last = s->end == product->b->k;
-    const bool stores_result = is_last && fb_sums_are_result(product, s->panel, s->panels);
-    const float *bias = is_last ? fb_load_bias(worker, s->panel, s->panels) : NULL;
-
     fb_tile tile;
     fb_multiply_kernel *multiply = fb_prepare_slice(worker, s->panel, s->panels, s->k, s->end, &tile);
-    fb_prefetch_shares shares =
-        fb_aim_prefetch(worker, s->panel, s->panels, s->k, s->end, tiles->count, &tile.prefetch);
     tile.a = slab->data + (s->k - slab->window.col) / (slab->is_dot ? 2 : 1);
     tile.a_stride = slab->stride;
+    tile.sums = (fb_strips){s->sums, FB_PANEL, slab->window.rows * FB_PANEL};
+    tile.addend = s->k ? tile.sums : fb_no_sums;
+    if (slab->is_plain) {
+        fb_multiply_plain(worker, s, &tile);
+        return;
+    }
+
+    const bool is_last = s->end == product->b->k;
+    const bool stores_result =
+        is_last && fb_has_no_epilogue(product) && fb_direct_panels(product, s->panel, s->panels) == s->panels;
+    const float *bias = is_last ? fb_load_bias(worker, s->panel, s->panels) : NULL;
+    if (stores_result)
+        tile.sums = fb_out_strips(&product->out, slab->window.row, s->panel);
     tile.interleaves = fb_is_streaming(slab, tiles->count);
-    const fb_strips kept = {s->sums, FB_PANEL, slab->window.rows * FB_PANEL};
-    tile.addend = s->k ? kept : fb_no_sums;
-    tile.sums = stores_result ? fb_out_strips(&product->out, slab->window.row, s->panel) : kept;
+    fb_prefetch_shares shares =
+        fb_aim_prefetch(worker, s->panel, s->panels, s->k, s->end, tiles->count, &tile.prefetch);
 
     for (int index = 1, row = 0, rows = tiles->first_height;; index++) {
         multiply(&tile, rows, s->panels);
@@ -67,8 +68,11 @@ static int group_panels(const fb_worker *worker, const row_tiles *tiles) {
     if (fb_is_streaming(&worker->slab, tiles->count) && depth <= FB_MAX_DEPTH)
         return (int)fb_min(FB_MAX_GROUP, FB_SCALE_ROWS / FB_GROUP / fb_max(scale_rows, 1) * FB_GROUP);
     /* With a short K, more panels fit in the cache, and the rows of `out` are written in longer runs. */
-    const int panels = tiles->count == 1 ? worker->set->tile_panels[tiles->first_height] : FB_GROUP;
-    return panels * (depth <= FB_CHUNK / 4 ? 4 : depth <= FB_CHUNK / 2 ? 2 : 1);
+    const int panels = tiles->count == 1 && !worker->slab.is_plain
+                           ? worker->set->tile_panels[tiles->first_height]
+                           : FB_GROUP;
+    const int64_t fitting = FB_CHUNK / fb_round_up(fb_max(depth, 1), FB_STEP);
+    return panels * (int)fb_max(1, fb_min(fitting, FB_MOST_SHORT_GROUPS));
 }
 
 static void run_task(fb_worker *worker, const fb_plan *plan, int64_t unit, int64_t units) {
@@ -91,7 +95,7 @@ static void run_task(fb_worker *worker, const fb_plan *plan, int64_t unit, int64
         const int depth = fb_is_streaming(&worker->slab, tiles.count) ? FB_MAX_DEPTH : FB_CHUNK;
         for (int64_t panel = first; panel < last; panel += width) {
             float *sums = worker->scratch->sums + (keeps_all_sums ? (panel - first) * rows * FB_PANEL : 0);
-            slice s = {panel, (int)fb_min(width, last - panel), slab_k, slab_k, sums};
+            fb_slice s = {panel, (int)fb_min(width, last - panel), slab_k, slab_k, sums};
             do {
                 s.k = s.end;
                 s.end = fb_min(s.k + depth, slab_end);

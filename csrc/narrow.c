@@ -10,33 +10,26 @@ enum {
 
 typedef char sums_fit_one_epilogue[FB_MAX_BLOCK_ROWS * FB_MOST_NARROW_COLUMNS <= FB_TILE_FLOATS ? 1 : -1];
 
-static void load_columns(const fb_worker *worker, int64_t k, fb_dots *dots) {
+static fb_runs load_columns(const fb_worker *worker, int64_t k, int depth) {
     const fb_matrix *b = worker->product->b;
-    if (b->type == FB_FLOAT32) {
-        dots->columns = (const float *)fb_narrow_column_at(b, 0, k);
-        dots->column_stride = (ptrdiff_t)b->panel_stride / 4;
-        return;
-    }
+    if (b->type == FB_FLOAT32)
+        return (fb_runs){(const float *)fb_narrow_column_at(b, 0, k), (ptrdiff_t)b->panel_stride / 4, 1,
+                         (int)b->n};
     float *values = worker->scratch->widened;
     for (int col = 0; col < b->n; col++)
-        worker->set->decode(b->type, fb_narrow_column_at(b, col, k), dots->depth, values + col * STRIDE);
-    dots->columns = values;
-    dots->column_stride = STRIDE;
+        worker->set->decode(b->type, fb_narrow_column_at(b, col, k), depth, values + col * STRIDE);
+    return (fb_runs){values, STRIDE, 1, (int)b->n};
 }
 
-static void load_rows(const fb_worker *worker, int64_t row, int64_t k, int most_rows, fb_dots *dots) {
+/* May take fewer rows than the window has. */
+static fb_runs load_rows(const fb_worker *worker, fb_window window, int sums_stride) {
     const fb_view *a = &worker->product->a;
-    if (fb_view_has_float_rows(a)) {
-        dots->rows = most_rows;
-        dots->a = (const float *)fb_view_at(a, row, k);
-        dots->a_stride = (ptrdiff_t)(a->row_stride / 4);
-        return;
-    }
-    dots->rows = (int)fb_min(most_rows, CONVERTED_ROWS);
-    dots->a = worker->scratch->slab;
-    dots->a_stride = STRIDE;
-    fb_read_window(worker->set, a, (fb_window){row, k, dots->rows, dots->depth}, FB_READ_NEAREST,
-                   worker->scratch->slab, STRIDE);
+    if (fb_view_has_float_rows(a))
+        return (fb_runs){(const float *)fb_view_at(a, window.row, window.col), (ptrdiff_t)(a->row_stride / 4),
+                         sums_stride, window.rows};
+    window.rows = (int)fb_min(window.rows, CONVERTED_ROWS);
+    fb_read_window(worker->set, a, window, FB_READ_NEAREST, worker->scratch->slab, STRIDE);
+    return (fb_runs){worker->scratch->slab, STRIDE, sums_stride, window.rows};
 }
 
 /* A vector holds several rows of sums, so it needs the columns' values over and over. */
@@ -51,13 +44,16 @@ void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows) {
     const int cols = (int)b->n, width = cols == 3 ? 4 : cols;
     const int vectors = (int)fb_ceil_div(rows * width, FB_PANEL);
     float *sums = memset(worker->scratch->sums, 0, (size_t)vectors * FB_PANEL * sizeof *sums);
-    for (int64_t k = 0; k < b->k; k += DEPTH) {
-        fb_dots dots = {.sums_stride = width, .cols = cols, .depth = (int)fb_min(DEPTH, b->k - k)};
-        load_columns(worker, k, &dots);
-        for (int done = 0; done < rows; done += dots.rows) {
-            load_rows(worker, row + done, k, rows - done, &dots);
-            dots.sums = sums + done * width;
+    for (int64_t k = 0, depth; k < b->k; k += depth) {
+        depth = b->k - k < STRIDE ? b->k - k : DEPTH; /* no piece is shorter than a vector */
+        const fb_runs columns = load_columns(worker, k, (int)depth);
+        for (int done = 0; done < rows;) {
+            const fb_runs a = load_rows(worker, (fb_window){row + done, k, rows - done, (int)depth}, width);
+            const bool is_tall = a.count >= cols;
+            const fb_dots dots = {is_tall ? a : columns, is_tall ? columns : a, sums + done * width,
+                                  (int)depth};
             worker->set->add_dots(&dots);
+            done += a.count;
         }
     }
 

@@ -1,26 +1,12 @@
 /* From a tile's finished sums to `out`. */
 #include "gemm.h"
 
-static int columns_in(const fb_product *product, int64_t panel, int panels) {
-    return (int)fb_min(panels * FB_PANEL, product->b->n - panel * FB_PANEL);
-}
-
-/* Whether whole vectors can be stored to `out`. */
-static bool is_direct(const fb_product *product, int64_t panel, int panels) {
-    return fb_view_has_float_rows(&product->out) && columns_in(product, panel, panels) == panels * FB_PANEL;
-}
-
-bool fb_sums_are_result(const fb_product *product, int64_t panel, int panels) {
-    return product->alpha == 1 && product->beta == 0 && !product->bias.data &&
-           product->activation == FB_IDENTITY && !product->b->has_nan && is_direct(product, panel, panels);
-}
-
 const float *fb_load_bias(const fb_worker *worker, int64_t panel, int panels) {
     const fb_product *product = worker->product;
     if (!product->bias.data)
         return NULL;
     float *buffer = worker->scratch->bias;
-    const int cols = columns_in(product, panel, panels);
+    const int cols = fb_columns_in(product, panel, panels);
     if (cols == panels * FB_PANEL)
         return fb_read_row(worker->set, &product->bias, 0, panel * FB_PANEL, cols, FB_READ_NEAREST, buffer);
     memset(buffer, 0, (size_t)panels * FB_PANEL * sizeof *buffer);
@@ -65,10 +51,14 @@ void fb_finish_tile(const fb_worker *worker, fb_strips sums, const float *bias, 
     const fb_product *product = worker->product;
     if (product->b->has_nan)
         restore_nan_columns(product->b, sums, rows, panel, panels);
-    if (is_direct(product, panel, panels))
-        finish(worker, sums, bias, fb_out_strips(&product->out, row, panel), rows, panels);
-    else
-        fb_finish_in_scratch(worker, sums, bias, rows, panels,
-                             (fb_window){row, panel * FB_PANEL, rows, columns_in(product, panel, panels)},
-                             panels * FB_PANEL);
+    const int direct = fb_direct_panels(product, panel, panels), rest = panels - direct;
+    if (direct)
+        finish(worker, sums, bias, fb_out_strips(&product->out, row, panel), rows, direct);
+    if (!rest)
+        return;
+    sums.data += direct * sums.panel_stride;
+    const fb_window window = {row, (panel + direct) * FB_PANEL, rows,
+                              fb_columns_in(product, panel + direct, rest)};
+    fb_finish_in_scratch(worker, sums, bias ? bias + direct * FB_PANEL : NULL, rows, rest, window,
+                         rest * FB_PANEL);
 }

@@ -5,19 +5,20 @@
 enum { LINE = 64 };
 enum { BURST_LINES = 8, SHORTEST_BURST = 64 };
 
-/* How far a streaming tile looks ahead in each of the panels that it reads at once. A single row of wider
- * weights only waits for memory, and does better with less. */
+/* How far a streaming tile looks ahead in each of the panels that it reads at once. Tiles that only wait for
+ * memory do better with less. */
 static int64_t stream_distance(const fb_worker *worker, int panels) {
-    const int rows = worker->slab.window.rows;
-    const int bytes = rows == 1 && fb_formats[worker->product->b->type].size > 1 ? 1024 : 2048;
+    const int rows = worker->slab.window.rows, size = fb_formats[worker->product->b->type].size;
+    const int bytes = size == 4 || (size == 2 && rows == 1) ? 1024 : 2048;
     return bytes / fb_min(panels, worker->set->tile_panels[rows]);
 }
 
-/* Memory serves two streams a fifth faster than one. From the cache they are a tenth slower. */
+/* Memory serves two streams a fifth faster than one, unless they share a page. From the cache they are a
+ * tenth slower. */
 static bool wants_second_stream(const fb_worker *worker) {
     const fb_matrix *b = worker->product->b;
     return b->type == FB_FLOAT32 && worker->set->tile_panels[worker->slab.window.rows] == 1 &&
-           b->n * b->k > fb_cpu.l2_bytes;
+           b->n * b->k > fb_cpu.l2_bytes && b->k >= FB_CHUNK;
 }
 
 /* It stays within the matrix, since each prefetch from a page that is not mapped walks the page tables. */

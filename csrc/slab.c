@@ -16,9 +16,11 @@ static bool has(const fb_worker *worker, fb_decoder decoder) {
 static void take_route(const fb_worker *worker, fb_slab *slab, fb_route route) {
     const fb_decoder_kernels *kernels = &worker->set->decoders[route.decoder];
     slab->route = route;
-    slab->decoding = fb_scales_each_weight(worker->product->b) || !kernels->multiply ? FB_BEFORE_TILES
-                     : slab->window.rows > kernels->most_rows                        ? FB_BY_FIRST_TILE
-                                                                                     : FB_IN_REGISTERS;
+    slab->decoding = fb_scales_each_weight(worker->product->b) || !kernels->multiply ||
+                             (slab->is_plain && route.decoder != FB_DECODE_F32)
+                         ? FB_BEFORE_TILES
+                     : slab->window.rows > kernels->most_rows ? FB_BY_FIRST_TILE
+                                                              : FB_IN_REGISTERS;
 }
 
 static ptrdiff_t scratch_stride(fb_window window) {
@@ -30,7 +32,8 @@ static const float *in_place(const fb_view *a, fb_window window) {
                                                     : NULL;
 }
 
-/* Copies the rows times 2^gain into scratch, padded with zeros to whole steps. Returns false on overflow. */
+/* Copies the rows times 2^gain into scratch, padded to whole steps. Returns false on overflow.
+ * The padding is -0, which changes no sum, not even the sign of a zero. */
 static bool copy_rows(const fb_worker *worker, fb_slab *slab, int gain) {
     const fb_view *a = &worker->product->a;
     const fb_window window = slab->window;
@@ -39,7 +42,7 @@ static bool copy_rows(const fb_worker *worker, fb_slab *slab, int gain) {
     slab->stride = scratch_stride(window);
     for (int col = window.cols; col % FB_STEP; col++)
         for (int row = 0; row < window.rows; row++)
-            copy[row * slab->stride + col] = 0;
+            copy[row * slab->stride + col] = -0.0f;
 
     const float *floats = in_place(a, window);
     if (!floats)
@@ -55,7 +58,7 @@ static bool copy_rows(const fb_worker *worker, fb_slab *slab, int gain) {
 static void point_at_rows(const fb_worker *worker, fb_slab *slab) {
     slab->data = in_place(&worker->product->a, slab->window);
     slab->stride = (ptrdiff_t)(worker->product->a.row_stride / 4);
-    if (!slab->data || slab->window.cols % FB_STEP)
+    if (!slab->data || (slab->window.cols % FB_STEP && !slab->is_plain))
         copy_rows(worker, slab, 0);
 }
 
@@ -130,13 +133,25 @@ static void take_general_route(const fb_worker *worker, fb_slab *slab) {
         point_at_rows(worker, slab);
 }
 
+/* What the plain kernel saves on each tile shows if K or N is small. It must make up for weights that are not
+ * prefetched, and are widened beforehand. */
+static bool suits_plain_kernel(const fb_matrix *b, int rows) {
+    const int64_t short_side = fb_min(b->k, b->n);
+    return (b->grid_rows <= 1 || fb_scales_each_weight(b)) && short_side < FB_CHUNK &&
+           short_side <= rows + (b->type == FB_FLOAT32 ? 8 : 0);
+}
+
 void fb_load_slab(fb_worker *worker, fb_window window) {
     fb_slab *slab = &worker->slab;
     if (slab->window.rows && slab->window.row == window.row && slab->window.col == window.col)
         return; /* this thread's last task had the same rows */
     slab->window = window;
     slab->has_headroom = false;
+    slab->is_plain = false;
     slab->is_dot = try_dot(worker, slab);
-    if (!slab->is_dot && !try_shift(worker, slab))
+    if (slab->is_dot)
+        return;
+    slab->is_plain = suits_plain_kernel(worker->product->b, window.rows);
+    if (slab->is_plain || !try_shift(worker, slab))
         take_general_route(worker, slab);
 }

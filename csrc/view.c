@@ -152,12 +152,35 @@ void fb_copy_row(const fb_view *view, int64_t row, int64_t col, int count, void 
     copy_elements(size, view->swapped, target, size, fb_view_at(view, row, col), view->col_stride, count);
 }
 
+FB_INLINE void copy_piece(int size, char *to, int64_t to_stride, const char *from, int64_t from_stride,
+                          int bytes, int rows) {
+    const int larger_pieces = bytes & -2 * size;
+    if (bytes & size)
+        copy_each(size, to + larger_pieces, to_stride, from + larger_pieces, from_stride, rows);
+}
+
+/* Rows of less than 64 bytes are quicker in pieces of constant size than with a call to memcpy for each. */
+static void copy_short_rows(char *to, int64_t to_stride, const char *from, int64_t from_stride, int bytes,
+                            int rows) {
+    copy_piece(32, to, to_stride, from, from_stride, bytes, rows);
+    copy_piece(16, to, to_stride, from, from_stride, bytes, rows);
+    copy_piece(8, to, to_stride, from, from_stride, bytes, rows);
+    copy_piece(4, to, to_stride, from, from_stride, bytes, rows);
+    copy_piece(2, to, to_stride, from, from_stride, bytes, rows);
+    copy_piece(1, to, to_stride, from, from_stride, bytes, rows);
+}
+
 void fb_write_window(const fb_view *view, fb_window window, const void *elements, ptrdiff_t stride) {
     const int size = fb_formats[view->type].size;
     if (fb_view_is_column_major(view)) {
         for (int col = 0; col < window.cols; col++)
             copy_elements(size, view->swapped, fb_view_at(view, window.row, window.col + col),
                           view->row_stride, (const char *)elements + col * size, stride * size, window.rows);
+        return;
+    }
+    if (view->col_stride == size && !view->swapped && window.cols * size < 64) {
+        copy_short_rows(fb_view_at(view, window.row, window.col), view->row_stride, elements, stride * size,
+                        window.cols * size, window.rows);
         return;
     }
     for (int row = 0; row < window.rows; row++)

@@ -6,8 +6,9 @@
  *     slice   one FB_CHUNK of the group, or several if one tile has all rows    (slice.c prepares it)
  *     tile    a few rows of the task by the slice; after the last, the epilogue (output.c)
  *
- * prefetch.c says what the tiles fetch meanwhile, and narrow.c takes matrices of a few columns instead.
- * None of these sizes but FB_CHUNK affects the result's bits. */
+ * prefetch.c says what the tiles fetch meanwhile. With a small K or N, plain.c takes the place of the tiles,
+ * and narrow.c takes matrices of a few columns instead of all this. None of these sizes but FB_CHUNK affects
+ * the result's bits. */
 #ifndef FB_GEMM_H
 #define FB_GEMM_H
 
@@ -15,9 +16,10 @@
 
 enum {
     FB_MAX_BLOCK_ROWS = 384,
-    FB_GROUP = 4,        /* panels; as many as the widest tile has */
-    FB_MAX_GROUP = 64,   /* when they are streamed whole */
-    FB_SCALE_ROWS = 512, /* of all of a slice's panels */
+    FB_GROUP = 4,             /* panels; as many as the widest tile has */
+    FB_MAX_GROUP = 64,        /* when they are streamed whole */
+    FB_MOST_SHORT_GROUPS = 8, /* that are taken as one, when K is short */
+    FB_SCALE_ROWS = 512,      /* of all of a slice's panels */
     FB_SLICE_FLOATS = FB_GROUP * FB_CHUNK * FB_PANEL,
     FB_SLAB_FLOATS = 128 * 1024,
     FB_SUMS_FLOATS = 192 * 1024,
@@ -65,6 +67,7 @@ typedef struct {
     fb_route route;
     fb_decoding decoding;
     bool has_headroom; /* `data` lacks FB_HEADROOM of the route's gain, and the scales make up for it */
+    bool is_plain;     /* for the plain kernel, which needs no padding */
     bool is_dot;       /* `data` holds pairs of bfloat16 */
 } fb_slab;
 
@@ -93,6 +96,13 @@ FB_INLINE float fb_gain_factor(fb_route route) {
 
 void fb_load_slab(fb_worker *worker, fb_window window);
 
+typedef struct {
+    int64_t panel;
+    int panels;
+    int64_t k, end;
+    float *sums; /* of the task's rows, up to k */
+} fb_slice;
+
 extern const fb_strips fb_no_sums;
 
 /* Fills in the weights, segments and scales of `tile` for rows `k` to `end` of the weights, and returns the
@@ -105,7 +115,7 @@ fb_multiply_kernel *fb_use_widened(const fb_worker *worker, fb_tile *tile);
 
 /* Whether one tile reads each weight once, straight from the matrix. */
 FB_INLINE bool fb_is_streaming(const fb_slab *slab, int tiles) {
-    return tiles == 1 && slab->decoding == FB_IN_REGISTERS;
+    return tiles == 1 && !slab->is_plain && slab->decoding == FB_IN_REGISTERS;
 }
 
 /* Bytes of each panel that a tile covers, and that are still to be covered. */
@@ -125,11 +135,27 @@ FB_INLINE void fb_pass_on_prefetch(fb_prefetch_shares *shares, fb_prefetch *pref
         prefetch->step = prefetch->burst_lines = 0;
 }
 
+/* Multiplies all rows of a plain slab by a slice, given the first tile, and finishes them after the last. */
+void fb_multiply_plain(const fb_worker *worker, const fb_slice *slice, const fb_tile *tile);
+
 /* The other way to multiply, for all columns of some rows. */
 void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows);
 
-/* Whether the sums of these panels are the result as they are, and can be stored straight into `out`. */
-bool fb_sums_are_result(const fb_product *product, int64_t panel, int panels);
+FB_INLINE int fb_columns_in(const fb_product *product, int64_t panel, int panels) {
+    return (int)fb_min(panels * FB_PANEL, product->b->n - panel * FB_PANEL);
+}
+
+/* Whether the sums are the result as they are. */
+FB_INLINE bool fb_has_no_epilogue(const fb_product *product) {
+    return product->alpha == 1 && product->beta == 0 && !product->bias.data &&
+           product->activation == FB_IDENTITY && !product->b->has_nan;
+}
+
+/* How many of these panels can be stored to `out` as whole vectors. */
+FB_INLINE int fb_direct_panels(const fb_product *product, int64_t panel, int panels) {
+    return fb_view_has_float_rows(&product->out) ? fb_columns_in(product, panel, panels) / FB_PANEL : 0;
+}
+
 /* The bias of these panels as floats, padded; NULL if there is none. */
 const float *fb_load_bias(const fb_worker *worker, int64_t panel, int panels);
 /* Applies the epilogue to a tile's sums and writes the result to `out`. */

@@ -66,8 +66,8 @@ typedef struct {
 typedef void fb_multiply_kernel(const fb_tile *tile, int rows, int panels);
 
 /* Decodes `steps` of one panel into the layout of FB_DECODE_F32 or, for a dot decoder, FB_DECODE_DOT_BF16.
- * `factor` is 2^gain, which makes the values the true ones. The shift decoders ignore it, since multiplying a
- * subnormal is slow even where FMA is not. */
+ * `factor` is 2^gain, which makes the values the true ones. The shift decoders have no such kernel, since
+ * multiplying a subnormal is slow even where FMA is not. */
 typedef void fb_widen_kernel(const uint8_t *weights, const fb_code_table *table, int steps, float factor,
                              float *target);
 
@@ -79,13 +79,46 @@ typedef struct {
     int most_rows; /* beyond this, decoding once into scratch beats decoding for each tile */
 } fb_decoder_kernels;
 
-/* sums[row][col] += the dot product of a row of `a` and a column. Lane i sums the products of every 16th k
- * from i on; then the lanes are added in a fixed tree. Strides are in floats. */
+/* One segment of float32 weights, for any number of rows: sums = fma(chain, scales, addend). It reads exactly
+ * `depth` floats of each row, and stores whole panels, though the lanes beyond `cols` mean nothing. */
 typedef struct {
-    const float *a, *columns;
-    float *sums;
-    ptrdiff_t a_stride, column_stride, sums_stride;
+    const float *a;
+    ptrdiff_t a_stride;
+    const uint8_t *weights;
+    ptrdiff_t panel_stride; /* bytes */
+    fb_strips scales, addend, sums;
     int rows, cols, depth;
+} fb_plain;
+
+FB_INLINE void fb_skip_rows(fb_plain *p, int rows) {
+    p->a += rows * p->a_stride;
+    p->addend.data += rows * p->addend.row_stride;
+    p->sums.data += rows * p->sums.row_stride;
+    p->rows -= rows;
+}
+
+FB_INLINE void fb_skip_panels(fb_plain *p, int panels) {
+    p->weights += panels * p->panel_stride;
+    p->scales.data += panels * p->scales.panel_stride;
+    p->addend.data += panels * p->addend.panel_stride;
+    p->sums.data += panels * p->sums.panel_stride;
+    p->cols -= panels * FB_PANEL;
+}
+
+/* Runs of floats along k: rows of `a`, or columns. Strides are in floats. */
+typedef struct {
+    const float *data;
+    ptrdiff_t stride, sums_stride;
+    int count;
+} fb_runs;
+
+/* Adds to the sums the dot product of every run of `many` with every run of `few`; `depth` is at least 16.
+ * Lane i sums the products of every 16th k from i on, except that those after the last whole 16 go to the
+ * last lanes. Then the lanes are added in a fixed tree. */
+typedef struct {
+    fb_runs many, few;
+    float *sums;
+    int depth;
 } fb_dots;
 
 /* result = activation(alpha * sums + beta * result + bias) */
@@ -101,6 +134,7 @@ struct fb_kernel_set {
     int tile_rows;                    /* the tallest tile */
     int tile_panels[FB_MAX_ROWS + 1]; /* the best width for each height */
     fb_decoder_kernels decoders[FB_DECODER_COUNT];
+    void (*multiply_plain)(const fb_plain *plain);
     void (*add_dots)(const fb_dots *dots);
     void (*finish)(const fb_epilogue *epilogue, int rows, int panels);
 

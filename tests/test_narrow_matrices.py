@@ -44,6 +44,7 @@ def test_nan_and_infinity_touch_no_other_row_or_column(isa, rng, name, n):
     for special in (np.nan, np.inf):
         a, b = small_integers(rng, (21, 301)), small_integers(rng, (301, n))
         a[9, 300], b[299, -1] = -special, special
+        a[10, 286], b[287, 0] = special, -special  # the last vector of a row overlaps these
         b = b.astype(dtype_of(name))
         assert_array_equal(a @ fb.pack(b), ieee_product(a, b))
 
@@ -66,7 +67,15 @@ def test_the_epilogue_reaches_out_and_nothing_around_it(isa, rng, out_type, orde
 @pytest.mark.parametrize("n", [1, 2, 3, 4, 5])
 @pytest.mark.parametrize("weight_type", STORAGE)
 def test_products_on_both_sides_of_each_limit(isa, rng, weight_type, n):
-    for m, k in [(1, 64 * n - 1), (3, 64 * n), (5, 64 * n + 17), (4, 2048), (401, 2049), (2, 5000)]:
+    for m, k in [
+        (1, 16 * n - 1),
+        (3, 16 * n),
+        (5, 16 * n + 17),
+        (4, 2048),
+        (401, 2063),
+        (1, 2064),
+        (2, 5000),
+    ]:
         a, b, out = (small_integers(rng, shape) for shape in [(m, k), (k, n), (m, n)])
         codes, scale = b.astype(dtype_of(weight_type)), np.arange(1.0, n + 1) if weight_type in FP8 else 1
         packed = fb.pack_quantized(codes, scale) if weight_type in FP8 else fb.pack(codes)

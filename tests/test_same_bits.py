@@ -76,10 +76,17 @@ def narrow_products(key):
     yield noise((7, 2500), 9) @ packed_matrix(key, (2500, 3))
 
 
+def plain_products(key):
+    """Enough rows for the kernel that takes a small N or K."""
+    for k, n in [(K, 21), (11, N)]:
+        yield noise((43, k), 10) @ packed_matrix(key, (k, n))
+
+
 CASES = (
     {key: (products, key) for key in MATRICES}
     | {f"epilogue-{name}": (epilogues, name) for name in [None, *ACTIVATIONS]}
     | {f"deep-{key}": (deep_products, key) for key in ("float32", "float8_e4m3fn-(128,128)")}
+    | {f"plain-{key}": (plain_products, key) for key in ("float32", "float8_e4m3fn-channel")}
     | {f"narrow-{key}": (narrow_products, key) for key in ("float32", "float8_e4m3fn-channel")}
 )
 PICKLED = ["float32", "float16", "bfloat16", "float8_e4m3fn-channel", "float8_e4m3b11fnuz-(48,5)"]

@@ -11,6 +11,7 @@
 #include "kernels/dots.h"
 #include "kernels/finish.h"
 #include "kernels/multiply.h"
+#include "kernels/plain.h"
 #include "kernels/quantize.h"
 
 /* Each decoder gets its own copy of the tile, or of the widening loop. */
@@ -33,6 +34,9 @@
 #define KERNELS(name) MULTIPLY_KERNEL(name) WIDEN_KERNEL(name) BOTH_KERNEL(name)
 #define ROW(name)                                                                                            \
     [FB_DECODE_##name] = {multiply_##name, widen_##name, multiply_##name##_and_widen, MOST_ROWS_IN_REGISTERS}
+#define SHIFT_KERNELS(name) MULTIPLY_KERNEL(name) BOTH_KERNEL(name)
+#define SHIFT_ROW(name)                                                                                      \
+    [FB_DECODE_##name] = {multiply_##name, NULL, multiply_##name##_and_widen, MOST_ROWS_IN_REGISTERS}
 #else
 #define KERNELS(name) WIDEN_KERNEL(name)
 #define ROW(name) [FB_DECODE_##name] = {NULL, widen_##name, NULL, 0}
@@ -50,8 +54,8 @@ KERNELS(E5_HALF)
 KERNELS(E5FNUZ_HALF)
 #endif
 #ifdef HAS_SHIFT
-KERNELS(E4_SHIFT)
-KERNELS(E5_SHIFT)
+SHIFT_KERNELS(E4_SHIFT)
+SHIFT_KERNELS(E5_SHIFT)
 #endif
 #ifdef HAS_DOT
 MULTIPLY_KERNEL(DOT_BF16)
@@ -74,14 +78,15 @@ const fb_kernel_set SET = {
         ROW(E5FNUZ_HALF),
 #endif
 #ifdef HAS_SHIFT
-        ROW(E4_SHIFT),
-        ROW(E5_SHIFT),
+        SHIFT_ROW(E4_SHIFT),
+        SHIFT_ROW(E5_SHIFT),
 #endif
 #ifdef HAS_DOT
         [FB_DECODE_DOT_BF16] = {multiply_DOT_BF16, NULL, NULL, INT32_MAX},
         ROW(DOT_TABLE),
 #endif
     },
+    .multiply_plain = multiply_plain,
     .add_dots = add_dots,
     .finish = finish,
     .decode = decode,

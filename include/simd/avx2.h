@@ -8,6 +8,7 @@
 #define TILE_ROWS 6
 #define TILE_PANELS(rows) ((rows) == 1 ? 4 : (rows) == 2 ? 2 : 1)
 #define MOST_ROWS_IN_REGISTERS 5
+#define HAS_HALF_PANELS
 #define HAS_SHIFT
 #define SHIFT_REORDERS_LANES
 
@@ -41,6 +42,9 @@ FB_PRIMITIVE vec vec_splat_bits(uint32_t x) {
     return join_bits(_mm256_set1_epi32((int)x), _mm256_set1_epi32((int)x));
 }
 
+/* Lanes 0 to 7, and zeros. */
+FB_PRIMITIVE vec vec_first_half(vec x) { return join(x.low, _mm256_setzero_ps()); }
+
 FB_PRIMITIVE vec vec_add(vec a, vec b) {
     return join(_mm256_add_ps(a.low, b.low), _mm256_add_ps(a.high, b.high));
 }
@@ -59,6 +63,11 @@ FB_PRIMITIVE vec vec_fma(vec a, vec b, vec c) {
 }
 
 FB_PRIMITIVE vec vec_fma_scalar(float a, vec b, vec c) { return vec_fma(vec_splat(a), b, c); }
+
+FB_PRIMITIVE __m256 eights(vec x) { return _mm256_add_ps(x.low, x.high); }
+FB_PRIMITIVE void vec_sum_lanes(vec a, vec b, vec c, vec d, float sums[4]) {
+    sum_eights(eights(a), eights(b), eights(c), eights(d), sums);
+}
 
 FB_PRIMITIVE vec vec_and(vec a, vec b) {
     return join_bits(_mm256_and_si256(bits(a.low), bits(b.low)),

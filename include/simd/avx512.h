@@ -28,6 +28,14 @@ FB_PRIMITIVE vec vec_div(vec a, vec b) { return _mm512_div_ps(a, b); }
 FB_PRIMITIVE vec vec_fma(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
 FB_PRIMITIVE vec vec_fma_scalar(float a, vec b, vec c) { return vec_fma(vec_splat(a), b, c); }
 
+FB_PRIMITIVE __m256 eights(vec x) {
+    return _mm256_add_ps(_mm512_castps512_ps256(x),
+                         _mm256_castpd_ps(_mm512_extractf64x4_pd(_mm512_castps_pd(x), 1)));
+}
+FB_PRIMITIVE void vec_sum_lanes(vec a, vec b, vec c, vec d, float sums[4]) {
+    sum_eights(eights(a), eights(b), eights(c), eights(d), sums);
+}
+
 FB_PRIMITIVE vec vec_and(vec a, vec b) { return from_bits(_mm512_and_si512(bits(a), bits(b))); }
 FB_PRIMITIVE vec vec_or(vec a, vec b) { return from_bits(_mm512_or_si512(bits(a), bits(b))); }
 FB_PRIMITIVE vec vec_add_bits(vec a, vec b) { return from_bits(_mm512_add_epi32(bits(a), bits(b))); }

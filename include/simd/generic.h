@@ -95,6 +95,21 @@ FB_INLINE vec halves_to_floats(halves h) {
 
 FB_INLINE vec vec_load_float16(const void *p) { return halves_to_floats(halves_load(p)); }
 
+FB_INLINE float sum_of_lanes(vec x) {
+    for (int half = 8; half; half /= 2)
+        for (int n = 0; n < half; n++)
+            x.f[n] += x.f[n + half];
+    return x.f[0];
+}
+
+/* The sum of each vector's lanes, in the order above. */
+FB_INLINE void vec_sum_lanes(vec a, vec b, vec c, vec d, float sums[4]) {
+    sums[0] = sum_of_lanes(a);
+    sums[1] = sum_of_lanes(b);
+    sums[2] = sum_of_lanes(c);
+    sums[3] = sum_of_lanes(d);
+}
+
 FB_INLINE void prefetch(uintptr_t address) { (void)address; }
 
 /* One square of TRANSPOSE_SIZE. The source's stride is in bytes. */

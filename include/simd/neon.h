@@ -14,6 +14,7 @@
 #define TILE_ROWS 4
 #define TILE_PANELS(rows) ((rows) <= 2 ? 2 : 1)
 #define MOST_ROWS_IN_REGISTERS 4
+#define HAS_HALF_PANELS
 #define HAS_SHIFT
 #define TRANSPOSE_SIZE 4
 
@@ -73,6 +74,9 @@ FB_PRIMITIVE vec repeat(float32x4_t q) { return join(q, q, q, q); }
 FB_PRIMITIVE vec vec_splat(float x) { return repeat(vdupq_n_f32(x)); }
 FB_PRIMITIVE vec vec_splat_bits(uint32_t x) { return repeat(from_bits(vdupq_n_u32(x))); }
 
+/* Lanes 0 to 7, and zeros. */
+FB_PRIMITIVE vec vec_first_half(vec x) { return join(x.q0, x.q1, vdupq_n_f32(0), vdupq_n_f32(0)); }
+
 /* Applies a function of two registers to each quarter. */
 #define QUARTERWISE(f, a, b) join(f(a.q0, b.q0), f(a.q1, b.q1), f(a.q2, b.q2), f(a.q3, b.q3))
 
@@ -125,6 +129,14 @@ FB_PRIMITIVE vec vec_fma(vec a, vec b, vec c) {
 FB_PRIMITIVE vec vec_fma_scalar(float a, vec b, vec c) {
     return join(vfmaq_n_f32(c.q0, b.q0, a), vfmaq_n_f32(c.q1, b.q1, a), vfmaq_n_f32(c.q2, b.q2, a),
                 vfmaq_n_f32(c.q3, b.q3, a));
+}
+
+FB_PRIMITIVE float32x4_t fours(vec x) { return vaddq_f32(vaddq_f32(x.q0, x.q2), vaddq_f32(x.q1, x.q3)); }
+FB_PRIMITIVE float32x4_t add_pairs(float32x4_t a, float32x4_t b) {
+    return vaddq_f32(vzip1q_f32(a, b), vzip2q_f32(a, b));
+}
+FB_PRIMITIVE void vec_sum_lanes(vec a, vec b, vec c, vec d, float sums[4]) {
+    store_quad(sums, 0, add_pairs(add_pairs(fours(a), fours(c)), add_pairs(fours(b), fours(d))));
 }
 
 FB_PRIMITIVE float32x4_t quad_if_greater(float32x4_t a, float32x4_t b, float32x4_t yes, float32x4_t no) {

@@ -23,12 +23,12 @@ def fma(x, y, z):
 
 def narrow_product_in_order(a, weights):
     total = np.zeros((len(a), weights.shape[1]), np.float32)
-    a = np.pad(a, ((0, 0), (0, -len(weights) % 16)))
-    weights = np.pad(weights, ((0, -len(weights) % 16), (0, 0)))
-    for start in range(0, len(weights), NARROW_PIECE):
+    cuts = range(NARROW_PIECE, len(weights) - 15, NARROW_PIECE)
+    for start, end in zip([0, *cuts], [*cuts, len(weights)], strict=True):
         chains = np.zeros((len(a), 16, weights.shape[1]), np.float32)
-        for k in range(start, min(start + NARROW_PIECE, len(weights)), 16):
-            chains = fma(a[:, k : k + 16, None], weights[k : k + 16], chains)
+        for k in range(start, end, 16):
+            count = min(16, end - k)
+            chains[:, -count:] = fma(a[:, k : k + count, None], weights[k : k + count], chains[:, -count:])
         for half in (8, 4, 2, 1):
             chains = chains[:, :half] + chains[:, half:]
         total += chains[:, 0]
@@ -39,7 +39,7 @@ def product_in_order(a, codes, scale, block):
     depth, weights = len(codes), wide(codes)
     scales = np.ones(codes.shape) if block is None else expand(scale, block, codes.shape)
     block_depth = max(depth, 1) if block is None else block_sizes(block, codes.shape)[0]
-    if block_depth >= depth >= 64 * codes.shape[1] > 0 and codes.shape[1] <= 4:
+    if block_depth >= depth >= 16 * codes.shape[1] > 0 and codes.shape[1] <= 4:
         return narrow_product_in_order(a, weights) * scales[0].astype(np.float32)
     if block_depth < depth and block_depth % TUNED_BLOCK:
         weights, scales, block_depth = (weights * scales).astype(np.float32), np.ones(codes.shape), depth

@@ -56,12 +56,35 @@ def test_shapes_around_the_larger_blocks_fill_out_and_nothing_around_it(isa, rng
         *((m, n, 37) for n in around(128, 208, 1024, 1136) for m in (1, 2)),
         *((m, 17, k) for k in around(64, 128, 512, 1024) for m in (1, 130)),
         *((m, n, k) for k in around(2048, 4096) for m, n in [(2, 17), (5, 3)]),
-        *((5, n, k) for n in range(1, 6) for k in around(64 * n)),
+        *((5, n, k) for n in range(1, 6) for k in around(16 * n)),
     ]
     for m, n, k in shapes:
         packed, weights = exact_weights(rng, (k, n), kind)
         a, old = small_integers(rng, (m, k)), wide(small_integers(rng, (m, n)))
         check_inside_a_frame(a, packed, wide(a) @ weights, old, *next(factors))
+
+
+@pytest.mark.parametrize("alpha", [1.0, 0.7])
+@pytest.mark.parametrize("kind", [("float32", None), ("float8_e4m3fn", "channel")], ids=str)
+def test_many_rows_by_a_small_matrix_fill_out_and_nothing_around_it(isa, rng, kind, alpha):
+    shapes = [
+        *((m, n, k) for n in range(1, 82) for m, k in [(13, 5), (97, 7)]),
+        *((m, 41, 11) for m in [*range(1, 26), *around(96, 192)]),
+        *((25, n, k) for n in around(512) for k in (1, 32)),
+        *((260, n, k) for n, k in [(7, 513), (255, 258), (258, 255), (256, 256)]),
+    ]
+    for m, n, k in shapes:
+        packed, weights = exact_weights(rng, (k, n), kind)
+        a = small_integers(rng, (m, k))
+        check_inside_a_frame(a, packed, wide(a) @ weights, 0, alpha, 0)
+
+
+def test_padding_never_changes_the_sign_of_a_zero(isa):
+    """Both chunks underflow to -0. One row is padded to whole steps of k, and many rows are not."""
+    packed = fb.pack_quantized(np.full((257, 20), 2.0**-9, dtype_of("float8_e4m3fn")), 2.0**-100)
+    a = np.full((40, 257), -(2.0**-100), np.float32)
+    a[:, -1] = -(2.0**-149)
+    assert_same_bits(a[:1] @ packed, (a @ packed)[:1])
 
 
 @pytest.mark.parametrize("block_depth", [3, 32, 1000])

@@ -1,0 +1,61 @@
+/* Slices for the plain kernel, which suits a small K or N. */
+#include "gemm.h"
+
+enum { MOST_ROWS_AT_ONCE = 16 * FB_MAX_ROWS };
+
+/* Stores whole panels straight into `out`, and a ragged one by way of scratch. */
+static void store_result(const fb_worker *worker, fb_plain part, int64_t row, int64_t panel) {
+    const fb_view *out = &worker->product->out;
+    const int whole_panels = part.cols / FB_PANEL;
+    fb_plain edge = part;
+    fb_skip_panels(&edge, whole_panels);
+
+    part.cols = whole_panels * FB_PANEL;
+    part.sums = fb_out_strips(out, row, panel);
+    if (part.cols)
+        worker->set->multiply_plain(&part);
+    if (edge.cols) {
+        worker->set->multiply_plain(&edge);
+        fb_write_window(out, (fb_window){row, (panel + whole_panels) * FB_PANEL, edge.rows, edge.cols},
+                        edge.sums.data, edge.sums.row_stride);
+    }
+}
+
+void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile *tile) {
+    const fb_product *product = worker->product;
+    fb_plain rest = {
+        .a = tile->a,
+        .a_stride = tile->a_stride,
+        .weights = tile->weights,
+        .panel_stride = tile->panel_stride,
+        .scales = tile->scales,
+        .addend = tile->addend,
+        .sums = tile->sums,
+        .rows = worker->slab.window.rows,
+        .cols = fb_columns_in(product, s->panel, s->panels),
+        .depth = (int)(s->end - s->k),
+    };
+    if (s->end < product->b->k) {
+        worker->set->multiply_plain(&rest);
+        return;
+    }
+
+    /* Rows are finished a few at a time, while their sums are in L1. */
+    const int most_rows =
+        (int)fb_min(FB_TILE_FLOATS / FB_MAX_ROWS / FB_PANEL / s->panels * FB_MAX_ROWS, MOST_ROWS_AT_ONCE);
+    const bool stores_result = fb_has_no_epilogue(product) && fb_view_has_float_rows(&product->out);
+    const float *bias = fb_load_bias(worker, s->panel, s->panels);
+    for (int64_t row = worker->slab.window.row; rest.rows > 0;) {
+        fb_plain part = rest;
+        part.rows = (int)fb_min(rest.rows, most_rows);
+        part.sums = (fb_strips){worker->scratch->segment_sums, FB_PANEL, part.rows * FB_PANEL};
+        if (stores_result) {
+            store_result(worker, part, row, s->panel);
+        } else {
+            worker->set->multiply_plain(&part);
+            fb_finish_tile(worker, part.sums, bias, row, part.rows, s->panel, s->panels);
+        }
+        fb_skip_rows(&rest, part.rows);
+        row += part.rows;
+    }
+}
