@@ -40,6 +40,7 @@ ONLY_CLANG_CL_NEEDS = {"avx512_bf16": ["-mavx512vbmi", "-mavx512bf16"]}
 
 MULTIPLY = re.compile(r"v(fmadd|dpbf16)|fmla")
 STORE = re.compile(r"vmov\w+\s+%[xyz]mm\d+, .*\(|st[rpu]\w*\s+[qds]\d")
+CONVERSION_FROM_MEMORY = re.compile(r"vcvtph2ps\s+[^%]*\(")
 BRANCH = re.compile(r"(?:j\w+|b\.?(?:ne|eq|lt|gt|le|ge|lo|hi)?|[ct]bn?z)\s+(?:.*, )?(\.L\w+)")
 WIDENING_ROWS = 4
 LEAST_DENSE_SHARE = 0.85
@@ -55,10 +56,13 @@ class Loop(NamedTuple):
 
     @property
     def spills(self):
-        """Stores, apart from those of the operands that a widening tile keeps. Arm's `stp` keeps two."""
-        if not self.decoder.endswith("_and_widen"):
-            return self.count(STORE)
-        return self.count(STORE) + self.count(r"stp\s+[qds]") - self.count(MULTIPLY) // WIDENING_ROWS
+        """Stores, apart from those of staged halves and of the operands that a widening tile keeps."""
+        stores = self.count(STORE)
+        if "_HALF" in self.decoder:  # each store serves two conversions
+            stores -= self.count(CONVERSION_FROM_MEMORY) // 2
+        if self.decoder.endswith("_and_widen"):  # Arm's `stp` keeps two
+            stores += self.count(r"stp\s+[qds]") - self.count(MULTIPLY) // WIDENING_ROWS
+        return stores
 
 
 def inner_loops(assembly):

@@ -74,12 +74,23 @@ static bool is_amd_zen(void) {
     return memcmp(&(uint32_t){cpuid(0, 0).ebx}, "Auth", 4) == 0 && family >= 0x17;
 }
 
+/* Leaf 4 is Intel's list of caches. The older leaf, which AMD has too, can say 256 KiB for a Xeon's 1 MiB. */
+static int64_t l2_bytes(void) {
+    for (uint32_t index = 0; index < 8; index++) {
+        const registers cache = cpuid(4, index);
+        const int64_t ways = (cache.ebx >> 22) + 1, partitions = (cache.ebx >> 12 & 0x3ff) + 1;
+        const int64_t line = (cache.ebx & 0xfff) + 1, sets = (int64_t)cache.ecx + 1;
+        if ((cache.eax >> 5 & 7) == 2)
+            return ways * partitions * line * sets;
+    }
+    return (int64_t)(cpuid(0x80000006u, 0).ecx >> 16) * 1024;
+}
+
 void fb_detect_cpu(void) {
     fb_cpu.features = detect_features();
     fb_cpu.fast_subnormals = is_amd_zen();
-    int64_t l2_kib = cpuid(0x80000006u, 0).ecx >> 16;
-    if (l2_kib)
-        fb_cpu.l2_bytes = l2_kib * 1024;
+    if (l2_bytes() > 0)
+        fb_cpu.l2_bytes = l2_bytes();
     for (uint32_t part = 0; part < 3; part++) {
         registers text = cpuid(0x80000002u + part, 0);
         memcpy(fb_cpu.name + sizeof text * part, &text, sizeof text);

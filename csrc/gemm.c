@@ -27,7 +27,7 @@ static void multiply_slice(const fb_worker *worker, const row_tiles *tiles, cons
     fb_multiply_kernel *multiply = fb_prepare_slice(worker, s->panel, s->panels, s->k, s->end, &tile);
     tile.a = slab->data + (s->k - slab->window.col) / (slab->is_dot ? 2 : 1);
     tile.a_stride = slab->stride;
-    tile.sums = (fb_strips){s->sums, FB_PANEL, slab->window.rows * FB_PANEL};
+    tile.sums = s->sums;
     tile.addend = s->k ? tile.sums : fb_no_sums;
     if (slab->is_plain) {
         fb_multiply_plain(worker, s, &tile);
@@ -39,7 +39,7 @@ static void multiply_slice(const fb_worker *worker, const row_tiles *tiles, cons
         is_last && fb_has_no_epilogue(product) && fb_direct_panels(product, s->panel, s->panels) == s->panels;
     const float *bias = is_last ? fb_load_bias(worker, s->panel, s->panels) : NULL;
     if (stores_result)
-        tile.sums = fb_out_strips(&product->out, slab->window.row, s->panel);
+        tile.sums = fb_out_rows(&product->out, slab->window.row, s->panel);
     tile.interleaves = fb_is_streaming(slab, tiles->count);
     fb_prefetch_shares shares =
         fb_aim_prefetch(worker, s->panel, s->panels, s->k, s->end, tiles->count, &tile.prefetch);
@@ -54,8 +54,8 @@ static void multiply_slice(const fb_worker *worker, const row_tiles *tiles, cons
         if (index == 1 && slab->decoding == FB_BY_FIRST_TILE)
             multiply = fb_use_widened(worker, &tile);
         tile.a += rows * slab->stride;
-        tile.addend.data += rows * tile.addend.row_stride;
-        tile.sums.data += rows * tile.sums.row_stride;
+        tile.addend.data += rows * tile.addend.stride;
+        tile.sums.data += rows * tile.sums.stride;
         fb_pass_on_prefetch(&shares, &tile.prefetch);
         row += rows;
         rows = tiles->short_height + (index <= tiles->tall_count);
@@ -73,6 +73,12 @@ static int group_panels(const fb_worker *worker, const row_tiles *tiles) {
                            : FB_GROUP;
     const int64_t fitting = FB_CHUNK / fb_round_up(fb_max(depth, 1), FB_STEP);
     return panels * (int)fb_max(1, fb_min(fitting, FB_MOST_SHORT_GROUPS));
+}
+
+/* Slabs may differ in how many panels they take together, so sums that outlast one lie in whole groups. */
+static fb_rows kept_sums(const fb_worker *worker, int64_t panel, int rows) {
+    const int64_t offset = panel / FB_GROUP * FB_GROUP * rows + panel % FB_GROUP;
+    return (fb_rows){worker->scratch->sums + offset * FB_PANEL, FB_GROUP * FB_PANEL};
 }
 
 static void run_task(fb_worker *worker, const fb_plan *plan, int64_t unit, int64_t units) {
@@ -94,7 +100,8 @@ static void run_task(fb_worker *worker, const fb_plan *plan, int64_t unit, int64
         const int width = group_panels(worker, &tiles);
         const int depth = fb_is_streaming(&worker->slab, tiles.count) ? FB_MAX_DEPTH : FB_CHUNK;
         for (int64_t panel = first; panel < last; panel += width) {
-            float *sums = worker->scratch->sums + (keeps_all_sums ? (panel - first) * rows * FB_PANEL : 0);
+            const fb_rows sums = keeps_all_sums ? kept_sums(worker, panel - first, rows)
+                                                : (fb_rows){worker->scratch->sums, width * FB_PANEL};
             fb_slice s = {panel, (int)fb_min(width, last - panel), slab_k, slab_k, sums};
             do {
                 s.k = s.end;

@@ -44,8 +44,9 @@ fb_matrix *fb_matrix_create(fb_type type, int64_t k, int64_t n, int64_t block_k,
         matrix->grid_cols = fb_ceil_div(n, block_n);
     }
     matrix->is_narrow = matrix->grid_rows <= 1 && n <= FB_MOST_NARROW_COLUMNS && k >= FB_PANEL * n;
-    matrix->panel_stride = matrix->is_narrow ? fb_round_up(k * fb_formats[type].size, 64)
-                                             : fb_round_up(k, FB_STEP) * FB_PANEL * fb_formats[type].size;
+    matrix->panel_stride = matrix->is_narrow
+                               ? fb_round_up(k * fb_formats[type].size, 64)
+                               : fb_staggered(fb_round_up(k, FB_STEP) * FB_PANEL * fb_formats[type].size);
 
     matrix->region = fb_region_allocate((size_t)fb_matrix_bytes(matrix));
     if (!matrix->region.data) {

@@ -62,7 +62,7 @@ void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows) {
         fb_panel_scales(b, 0, 0, 1, worker->scratch->scales);
         worker->set->scale_rows(sums, vectors, repeated(worker->scratch->scales, width, lanes));
     }
-    fb_finish_in_scratch(worker, (fb_strips){sums, FB_PANEL, 0},
+    fb_finish_in_scratch(worker, (fb_rows){sums, FB_PANEL},
                          repeated(fb_load_bias(worker, 0, 1), width, lanes), vectors, 1,
                          (fb_window){row, 0, rows, cols}, width);
 }

@@ -15,23 +15,22 @@ const float *fb_load_bias(const fb_worker *worker, int64_t panel, int panels) {
     return buffer;
 }
 
-static void restore_nan_columns(const fb_matrix *b, fb_strips sums, int rows, int64_t panel, int panels) {
+static void restore_nan_columns(const fb_matrix *b, fb_rows sums, int rows, int64_t panel, int panels) {
     for (int i = 0; i < panels; i++)
         for (int col = 0; col < FB_PANEL; col++)
             if (b->nan_columns[panel + i] >> col & 1)
                 for (int row = 0; row < rows; row++)
-                    sums.data[i * sums.panel_stride + row * sums.row_stride + col] =
-                        fb_float_from_bits(FB_NAN_BITS);
+                    sums.data[i * FB_PANEL + row * sums.stride + col] = fb_float_from_bits(FB_NAN_BITS);
 }
 
-static void finish(const fb_worker *worker, fb_strips sums, const float *bias, fb_strips result, int rows,
+static void finish(const fb_worker *worker, fb_rows sums, const float *bias, fb_rows result, int rows,
                    int panels) {
     const fb_product *product = worker->product;
     const fb_epilogue epilogue = {sums, result, bias, product->alpha, product->beta, product->activation};
     worker->set->finish(&epilogue, rows, panels);
 }
 
-void fb_finish_in_scratch(const fb_worker *worker, fb_strips sums, const float *bias, int rows, int panels,
+void fb_finish_in_scratch(const fb_worker *worker, fb_rows sums, const float *bias, int rows, int panels,
                           fb_window window, int stride) {
     const fb_view *out = &worker->product->out;
     float *result = worker->scratch->result;
@@ -40,23 +39,23 @@ void fb_finish_in_scratch(const fb_worker *worker, fb_strips sums, const float *
         memset(result, 0, (size_t)(rows * width) * sizeof *result);
         fb_read_window(worker->set, out, window, FB_READ_NEAREST, result, stride);
     }
-    finish(worker, sums, bias, (fb_strips){result, width, FB_PANEL}, rows, panels);
+    finish(worker, sums, bias, (fb_rows){result, width}, rows, panels);
     if (out->type != FB_FLOAT32)
         worker->set->encode(out->type, false, result, rows * width, result);
     fb_write_window(out, window, result, stride);
 }
 
-void fb_finish_tile(const fb_worker *worker, fb_strips sums, const float *bias, int64_t row, int rows,
+void fb_finish_tile(const fb_worker *worker, fb_rows sums, const float *bias, int64_t row, int rows,
                     int64_t panel, int panels) {
     const fb_product *product = worker->product;
     if (product->b->has_nan)
         restore_nan_columns(product->b, sums, rows, panel, panels);
     const int direct = fb_direct_panels(product, panel, panels), rest = panels - direct;
     if (direct)
-        finish(worker, sums, bias, fb_out_strips(&product->out, row, panel), rows, direct);
+        finish(worker, sums, bias, fb_out_rows(&product->out, row, panel), rows, direct);
     if (!rest)
         return;
-    sums.data += direct * sums.panel_stride;
+    sums.data += direct * FB_PANEL;
     const fb_window window = {row, (panel + direct) * FB_PANEL, rows,
                               fb_columns_in(product, panel + direct, rest)};
     fb_finish_in_scratch(worker, sums, bias ? bias + direct * FB_PANEL : NULL, rows, rest, window,

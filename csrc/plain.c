@@ -11,13 +11,13 @@ static void store_result(const fb_worker *worker, fb_plain part, int64_t row, in
     fb_skip_panels(&edge, whole_panels);
 
     part.cols = whole_panels * FB_PANEL;
-    part.sums = fb_out_strips(out, row, panel);
+    part.sums = fb_out_rows(out, row, panel);
     if (part.cols)
         worker->set->multiply_plain(&part);
     if (edge.cols) {
         worker->set->multiply_plain(&edge);
         fb_write_window(out, (fb_window){row, (panel + whole_panels) * FB_PANEL, edge.rows, edge.cols},
-                        edge.sums.data, edge.sums.row_stride);
+                        edge.sums.data, edge.sums.stride);
     }
 }
 
@@ -48,7 +48,7 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
     for (int64_t row = worker->slab.window.row; rest.rows > 0;) {
         fb_plain part = rest;
         part.rows = (int)fb_min(rest.rows, most_rows);
-        part.sums = (fb_strips){worker->scratch->segment_sums, FB_PANEL, part.rows * FB_PANEL};
+        part.sums = (fb_rows){worker->scratch->segment_sums, s->panels * FB_PANEL};
         if (stores_result) {
             store_result(worker, part, row, s->panel);
         } else {

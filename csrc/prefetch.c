@@ -3,7 +3,9 @@
 #include "gemm.h"
 
 enum { LINE = 64 };
-enum { BURST_LINES = 8, SHORTEST_BURST = 64 };
+/* A burst has at most this many lines, in all and in a panel, and at least so many k times panels follow it.
+ */
+enum { BURST_LINES = 16, PANEL_BURST_LINES = 8, SHORTEST_BURST = 64 };
 
 /* How far a streaming tile looks ahead in each of the panels that it reads at once. Tiles that only wait for
  * memory do better with less. */
@@ -36,11 +38,12 @@ static uintptr_t next_slice(const fb_worker *worker, int64_t panel, int panels, 
 /* Cuts a tile's share into bursts that the CPU can have in flight, unless they would come too often to pay.
  */
 static void plan_bursts(const fb_worker *worker, int64_t share, int operands, fb_prefetch *prefetch) {
-    const int most_lines = BURST_LINES / worker->set->tile_panels[worker->set->tile_rows];
+    const int panels = worker->set->tile_panels[worker->set->tile_rows];
+    const int most_lines = (int)fb_min(BURST_LINES / panels, PANEL_BURST_LINES);
     int lines = (int)fb_ceil_div(share, LINE);
     for (; lines > most_lines; operands = (operands + 1) / 2)
         lines = (lines + 1) / 2;
-    if (operands < SHORTEST_BURST)
+    if (operands * panels < SHORTEST_BURST)
         return;
     prefetch->burst_lines = lines;
     prefetch->burst_depth = (int)fb_round_up(operands, FB_STEP);

@@ -1,15 +1,15 @@
 /* Prepares a slice for the tiles: its weights, its segments and their scales. */
 #include "gemm.h"
 
-static const float zeros[FB_PANEL] = {0};
-const fb_strips fb_no_sums = {(float *)zeros, 0, 0};
+static FB_CACHE_ALIGNED const float zeros[FB_MAX_GROUP * FB_PANEL] = {0};
+const fb_rows fb_no_sums = {(float *)zeros, 0};
 
 static const float ones[FB_PANEL] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
 
 /* Segments end where a chunk or a block does. Summing a chunk's segments apart keeps the error small, however
  * many blocks K has. */
 static void cut_segments(int64_t depth, int64_t first_block, int64_t block, fb_tile *tile) {
-    const fb_strips *total = &tile->addend;
+    const fb_rows *total = &tile->addend;
     fb_segment *segment = tile->segments;
     int64_t k = 0, left_in_block = first_block;
     int scale_row = 0;
@@ -48,7 +48,7 @@ static void find_segments(const fb_worker *worker, int64_t panel, int panels, in
                scales_change = has_scales && b->grid_rows > 1;
     const int64_t grid_row = scales_change ? k / b->block_k : 0;
     cut_segments(end - k, scales_change ? (grid_row + 1) * b->block_k - k : INT64_MAX, b->block_k, tile);
-    tile->partial = (fb_strips){worker->scratch->segment_sums, FB_PANEL, FB_MAX_ROWS * FB_PANEL};
+    tile->partial = (fb_rows){worker->scratch->segment_sums, panels * FB_PANEL};
 
     if (!has_scales) {
         tile->scales = (fb_strips){(float *)ones, 0, 0};
@@ -99,7 +99,8 @@ fb_multiply_kernel *fb_prepare_slice(const fb_worker *worker, int64_t panel, int
         return kernels->multiply;
 
     const int steps = (int)fb_ceil_div(end - k, FB_STEP);
-    const int panel_floats = steps * FB_PANEL * (slab->is_dot ? FB_STEP / 2 : FB_STEP);
+    const int panel_floats =
+        (int)fb_staggered(steps * FB_PANEL * (slab->is_dot ? FB_STEP / 2 : FB_STEP) * 4) / 4;
     tile->widened = (fb_strips){worker->scratch->widened, FB_PANEL, panel_floats};
     if (slab->decoding == FB_BY_FIRST_TILE)
         return kernels->multiply_and_widen;

@@ -15,7 +15,7 @@
 #include "view.h"
 
 enum {
-    FB_MAX_BLOCK_ROWS = 384,
+    FB_MAX_BLOCK_ROWS = 256,
     FB_GROUP = 4,             /* panels; as many as the widest tile has */
     FB_MAX_GROUP = 64,        /* when they are streamed whole */
     FB_MOST_SHORT_GROUPS = 8, /* that are taken as one, when K is short */
@@ -42,7 +42,7 @@ fb_plan fb_plan_product(const fb_kernel_set *set, const fb_product *product);
 int64_t fb_task_units(const fb_plan *plan, int64_t first_unit);
 
 typedef struct {
-    float widened[FB_SLICE_FLOATS];
+    float widened[FB_SLICE_FLOATS + FB_SLICE_FLOATS / 64]; /* staggered */
     float scales[FB_SCALE_ROWS * FB_PANEL];
     float raised_scales[FB_SCALE_ROWS * FB_PANEL];
     float bias[FB_MAX_GROUP * FB_PANEL];
@@ -100,10 +100,10 @@ typedef struct {
     int64_t panel;
     int panels;
     int64_t k, end;
-    float *sums; /* of the task's rows, up to k */
+    fb_rows sums; /* of the task's rows, up to k */
 } fb_slice;
 
-extern const fb_strips fb_no_sums;
+extern const fb_rows fb_no_sums;
 
 /* Fills in the weights, segments and scales of `tile` for rows `k` to `end` of the weights, and returns the
  * kernel for the first tile. It takes several chunks only if decoding is in registers. */
@@ -159,16 +159,15 @@ FB_INLINE int fb_direct_panels(const fb_product *product, int64_t panel, int pan
 /* The bias of these panels as floats, padded; NULL if there is none. */
 const float *fb_load_bias(const fb_worker *worker, int64_t panel, int panels);
 /* Applies the epilogue to a tile's sums and writes the result to `out`. */
-void fb_finish_tile(const fb_worker *worker, fb_strips sums, const float *bias, int64_t row, int rows,
+void fb_finish_tile(const fb_worker *worker, fb_rows sums, const float *bias, int64_t row, int rows,
                     int64_t panel, int panels);
 /* The same for any `out`. The `rows` by `panels` vectors of sums, end to end, hold `window` with this stride.
  */
-void fb_finish_in_scratch(const fb_worker *worker, fb_strips sums, const float *bias, int rows, int panels,
+void fb_finish_in_scratch(const fb_worker *worker, fb_rows sums, const float *bias, int rows, int panels,
                           fb_window window, int stride);
 
-FB_INLINE fb_strips fb_out_strips(const fb_view *out, int64_t row, int64_t panel) {
-    return (fb_strips){(float *)fb_view_at(out, row, panel * FB_PANEL), (ptrdiff_t)(out->row_stride / 4),
-                       FB_PANEL};
+FB_INLINE fb_rows fb_out_rows(const fb_view *out, int64_t row, int64_t panel) {
+    return (fb_rows){(float *)fb_view_at(out, row, panel * FB_PANEL), (ptrdiff_t)(out->row_stride / 4)};
 }
 
 #endif

@@ -20,6 +20,12 @@ typedef struct {
     ptrdiff_t row_stride, panel_stride;
 } fb_strips;
 
+/* The same with the panels side by side, which spares a tile most of its address arithmetic. */
+typedef struct {
+    float *data;
+    ptrdiff_t stride;
+} fb_rows;
+
 /* What a tile prefetches in each panel, from `address` on.
  *
  * It moves on by `step` for each FB_STEP of k. The dense decoders read two lines at a time, and prefetch
@@ -41,7 +47,7 @@ typedef struct {
  * Every kernel set keeps this order, which is why they give the same bits. */
 typedef struct {
     int steps, scale_row;
-    const fb_strips *from, *to, *total; /* any may be the same */
+    const fb_rows *from, *to, *total; /* any may be the same */
 } fb_segment;
 
 /* One slice of K for a few rows and panels: its segments, in order. */
@@ -52,9 +58,8 @@ typedef struct {
     ptrdiff_t panel_stride;     /* bytes */
     const fb_code_table *table; /* for the table decoders */
     fb_strips scales;
-    fb_strips addend, partial,
-        sums;              /* what the segments point to: the sums before, within a chunk, and after */
-    fb_strips widened;     /* for multiply_and_widen */
+    fb_rows addend, partial, sums; /* what the segments point to: before, within a chunk, and after */
+    fb_strips widened;             /* for multiply_and_widen */
     fb_decoder widened_by; /* what wrote `weights`, which may have left their lanes in its own order */
     /* Read panels together that lie far apart. If they are whole, each stream then runs on into the next. */
     bool interleaves;
@@ -86,22 +91,23 @@ typedef struct {
     ptrdiff_t a_stride;
     const uint8_t *weights;
     ptrdiff_t panel_stride; /* bytes */
-    fb_strips scales, addend, sums;
+    fb_strips scales;
+    fb_rows addend, sums;
     int rows, cols, depth;
 } fb_plain;
 
 FB_INLINE void fb_skip_rows(fb_plain *p, int rows) {
     p->a += rows * p->a_stride;
-    p->addend.data += rows * p->addend.row_stride;
-    p->sums.data += rows * p->sums.row_stride;
+    p->addend.data += rows * p->addend.stride;
+    p->sums.data += rows * p->sums.stride;
     p->rows -= rows;
 }
 
 FB_INLINE void fb_skip_panels(fb_plain *p, int panels) {
     p->weights += panels * p->panel_stride;
     p->scales.data += panels * p->scales.panel_stride;
-    p->addend.data += panels * p->addend.panel_stride;
-    p->sums.data += panels * p->sums.panel_stride;
+    p->addend.data += panels * FB_PANEL;
+    p->sums.data += panels * FB_PANEL;
     p->cols -= panels * FB_PANEL;
 }
 
@@ -123,8 +129,8 @@ typedef struct {
 
 /* result = activation(alpha * sums + beta * result + bias) */
 typedef struct {
-    fb_strips sums, result; /* may be the same, if beta is 0 */
-    const float *bias;      /* FB_PANEL for each panel, or NULL */
+    fb_rows sums, result; /* may be the same, if beta is 0 */
+    const float *bias;    /* FB_PANEL for each panel, or NULL */
     float alpha, beta;
     fb_activation activation;
 } fb_epilogue;

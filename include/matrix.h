@@ -40,6 +40,12 @@ struct fb_matrix {
     fb_region region; /* holds all of the above */
 };
 
+/* The stride for panels of this many bytes. Read side by side, panels that lie whole pages apart cost an
+ * Intel CPU a tenth of its speed, so they get up to a quarter of a page more, and never more than 1/64. */
+FB_INLINE int64_t fb_staggered(int64_t bytes) {
+    return bytes + (bytes % 2048 ? 0 : fb_min(bytes / 4096, 17) * 64);
+}
+
 /* Scales are stored in the order in which a walk down a panel needs them. */
 FB_INLINE int64_t fb_scale_index(const fb_matrix *matrix, int64_t grid_row, int64_t grid_col) {
     if (matrix->block_n > 1)

@@ -30,13 +30,15 @@
         widen(FB_DECODE_##name, weights, table, steps, factor, target);                                      \
     }
 
-#if MOST_ROWS_IN_REGISTERS
+#ifndef ONLY_WIDENS
 #define KERNELS(name) MULTIPLY_KERNEL(name) WIDEN_KERNEL(name) BOTH_KERNEL(name)
 #define ROW(name)                                                                                            \
-    [FB_DECODE_##name] = {multiply_##name, widen_##name, multiply_##name##_and_widen, MOST_ROWS_IN_REGISTERS}
+    [FB_DECODE_##name] = {multiply_##name, widen_##name, multiply_##name##_and_widen,                        \
+                          MOST_ROWS_IN_REGISTERS(FB_DECODE_##name)}
 #define SHIFT_KERNELS(name) MULTIPLY_KERNEL(name) BOTH_KERNEL(name)
 #define SHIFT_ROW(name)                                                                                      \
-    [FB_DECODE_##name] = {multiply_##name, NULL, multiply_##name##_and_widen, MOST_ROWS_IN_REGISTERS}
+    [FB_DECODE_##name] = {multiply_##name, NULL, multiply_##name##_and_widen,                                \
+                          MOST_ROWS_IN_REGISTERS(FB_DECODE_##name)}
 #else
 #define KERNELS(name) WIDEN_KERNEL(name)
 #define ROW(name) [FB_DECODE_##name] = {NULL, widen_##name, NULL, 0}

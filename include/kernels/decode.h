@@ -19,13 +19,16 @@ FB_INLINE bool is_shift(fb_decoder decoder) {
     return decoder == FB_DECODE_E4_SHIFT || decoder == FB_DECODE_E5_SHIFT;
 }
 
+FB_INLINE bool is_half(fb_decoder decoder) {
+    return decoder == FB_DECODE_E4_HALF || decoder == FB_DECODE_E5_HALF || decoder == FB_DECODE_E5FNUZ_HALF;
+}
 FB_INLINE bool is_dense(fb_decoder decoder) {
     return decoder == FB_DECODE_F32 || decoder == FB_DECODE_DOT_BF16;
 }
 
 /* The size of a turn, in operands and in bytes. A dot operand holds two k. Compilers spill registers in
  * longer turns, except for GCC in those of fp8, which are then a little quicker. A table takes a whole cache
- * line. */
+ * line, and so may `halves`. */
 #if defined(__GNUC__) && !defined(__clang__)
 #define FP8_TURN_ROWS 4
 #else
@@ -39,26 +42,13 @@ FB_INLINE int operand_bytes(fb_decoder decoder) {
 }
 
 FB_INLINE int turn_rows(fb_decoder decoder) {
-    return decoder == FB_DECODE_TABLE ? 4 : operand_bytes(decoder) == 16 ? FP8_TURN_ROWS : 2;
+    const bool takes_line = decoder == FB_DECODE_TABLE || (is_half(decoder) && sizeof(halves) == 64);
+    return takes_line ? 4 : operand_bytes(decoder) == 16 ? FP8_TURN_ROWS : 2;
 }
 FB_INLINE int turn_bytes(fb_decoder decoder) { return turn_rows(decoder) * operand_bytes(decoder); }
 
 FB_INLINE int operands_in(fb_decoder decoder, int steps) {
     return steps * (is_dot(decoder) ? FB_STEP / 2 : FB_STEP);
-}
-
-FB_INLINE void turn_load(fb_decoder decoder, int rows, const uint8_t *bytes, const fb_code_table *table,
-                         turn *s) {
-    s->bytes = bytes;
-    s->is_for_one_row = rows == 1;
-#ifdef HAS_TABLE
-    s->first_pairs = s->second_pairs = vec_splat(0);
-    if (is_table(decoder))
-        look_up_pairs(bytes, table, &s->first_pairs, &s->second_pairs);
-#else
-    (void)decoder;
-    (void)table;
-#endif
 }
 
 FB_INLINE vec bfloat16_pairs(fb_decoder decoder, const turn *s, int pair) {
@@ -93,6 +83,64 @@ FB_INLINE halves e5fnuz_as_float16(const turn *s, int row) {
     return halves_sub(e5_as_float16(s, row), halves_min(half_magnitude, halves_splat(0x0400)));
 }
 
+FB_INLINE halves row_as_float16(fb_decoder decoder, const turn *s, int row) {
+    return decoder == FB_DECODE_E4_HALF   ? halves_and(fp8_row(s, row, 1), halves_splat(0xbf80))
+           : decoder == FB_DECODE_E5_HALF ? e5_as_float16(s, row)
+                                          : e5fnuz_as_float16(s, row);
+}
+
+/* Converting float16 takes an x86 CPU half the work from memory that it takes from a register, so a turn's
+ * halves go by way of a stage: a line of even rows and a line of odd rows for each panel. */
+typedef struct {
+    halves lines[4][2][64 / sizeof(halves)];
+} stage;
+
+/* What decoding needs besides the weights. */
+typedef struct {
+    const fb_code_table *table;
+    uint8_t *to_stage;
+    const uint8_t *from_stage; /* the same address, unknown to the compiler, or it would skip the trip */
+} decoding_aids;
+
+FB_INLINE decoding_aids aids_for(fb_decoder decoder, const fb_code_table *table, stage *memory) {
+    decoding_aids aids = {table, NULL, NULL};
+    if (is_half(decoder)) {
+        const uint8_t *volatile hidden = aids.to_stage = (uint8_t *)memory;
+        aids.from_stage = hidden;
+    }
+    return aids;
+}
+
+#ifdef STAGES_HALVES
+FB_INLINE int staged_at(int row) { return 64 * (row % 2) + 32 * (row / 2); }
+
+FB_INLINE void stage_pair(fb_decoder decoder, const turn *s, int row, uint8_t *target) {
+    const halves even = row_as_float16(decoder, s, row), odd = row_as_float16(decoder, s, row + 1);
+    halves_store(target + staged_at(row), even);
+    halves_store(target + staged_at(row + 1), odd);
+}
+#endif
+
+FB_INLINE void turn_load(fb_decoder decoder, int rows, int panel, const uint8_t *bytes,
+                         const decoding_aids *aids, turn *s) {
+    (void)decoder, (void)panel, (void)aids; /* not every ISA uses them */
+    s->bytes = bytes;
+    s->is_for_one_row = rows == 1;
+#ifdef HAS_TABLE
+    s->first_pairs = s->second_pairs = vec_splat(0);
+    if (is_table(decoder))
+        look_up_pairs(bytes, aids->table, &s->first_pairs, &s->second_pairs);
+#endif
+#ifdef STAGES_HALVES
+    if (is_half(decoder)) {
+        stage_pair(decoder, s, 0, aids->to_stage + 128 * panel);
+        if (turn_bytes(decoder) > (int)sizeof(halves))
+            stage_pair(decoder, s, 2, aids->to_stage + 128 * panel);
+        s->bytes = aids->from_stage + 128 * panel;
+    }
+#endif
+}
+
 FB_INLINE vec turn_row(fb_decoder decoder, const turn *s, int row) {
     switch (decoder) {
     case FB_DECODE_F16:
@@ -106,11 +154,13 @@ FB_INLINE vec turn_row(fb_decoder decoder, const turn *s, int row) {
     case FB_DECODE_DOT_TABLE:
         return bfloat16_pairs(decoder, s, row);
     case FB_DECODE_E4_HALF:
-        return halves_to_floats(halves_and(fp8_row(s, row, 1), halves_splat(0xbf80)));
     case FB_DECODE_E5_HALF:
-        return halves_to_floats(e5_as_float16(s, row));
     case FB_DECODE_E5FNUZ_HALF:
-        return halves_to_floats(e5fnuz_as_float16(s, row));
+#ifdef STAGES_HALVES
+        return vec_load_float16(s->bytes + staged_at(row));
+#else
+        return halves_to_floats(row_as_float16(decoder, s, row));
+#endif
 #ifdef HAS_SHIFT
     /* The exponent's last bit goes where a float32 has it, and the mask takes out the copies of the sign. */
     case FB_DECODE_E4_SHIFT:
@@ -133,9 +183,11 @@ FB_INLINE void widen_row(fb_decoder decoder, const turn *s, int row, vec factor,
 FB_INLINE void widen(fb_decoder decoder, const uint8_t *weights, const fb_code_table *table, int steps,
                      float factor, float *target) {
     vec factors = vec_splat(factor);
+    stage memory;
+    const decoding_aids aids = aids_for(decoder, table, &memory);
     for (int left = operands_in(decoder, steps); left > 0; left -= turn_rows(decoder)) {
         turn s;
-        turn_load(decoder, 1, weights, table, &s);
+        turn_load(decoder, 1, 0, weights, &aids, &s);
         widen_row(decoder, &s, 0, factors, target);
         widen_row(decoder, &s, 1, factors, target);
         widen_row(decoder, &s, 2, factors, target);

@@ -74,8 +74,8 @@ FB_INLINE void finish_with(fb_activation activation, const fb_epilogue *epilogue
     const fb_epilogue e = *epilogue; /* a copy, which no store can alias */
     for (int row = 0; row < rows; row++) {
         for (int panel = 0; panel < panels; panel++) {
-            float *result = strip_at(&e.result, row, panel);
-            vec x = vec_mul(vec_load(strip_at(&e.sums, row, panel)), vec_splat(e.alpha));
+            float *result = row_at(e.result, row, panel);
+            vec x = vec_mul(vec_load(row_at(e.sums, row, panel)), vec_splat(e.alpha));
             if (e.beta != 0)
                 x = vec_fma_scalar(e.beta, vec_load(result), x);
             if (e.bias)

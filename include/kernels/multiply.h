@@ -7,15 +7,22 @@ FB_INLINE void tile_prefetch(int panels, uintptr_t ahead, ptrdiff_t stride) {
     if (panels > 2) prefetch(ahead + 2 * stride);
     if (panels > 3) prefetch(ahead + 3 * stride);
 }
+
+FB_INLINE void tile_prefetch_to_l2(int panels, uintptr_t ahead, ptrdiff_t stride) {
+    prefetch_to_l2(ahead);
+    if (panels > 1) prefetch_to_l2(ahead + stride);
+    if (panels > 2) prefetch_to_l2(ahead + 2 * stride);
+    if (panels > 3) prefetch_to_l2(ahead + 3 * stride);
+}
 /* clang-format on */
 
 /* Prefetches as it goes. */
 FB_INLINE void add_turns(fb_decoder decoder, int rows, int panels, bool widens, const fb_prefetch *plan,
-                         const fb_code_table *table, int operands, cursor *at, tile_sums *c) {
+                         const decoding_aids *aids, int operands, cursor *at, tile_sums *c) {
     const ptrdiff_t step = turn_rows(decoder) < operands_in(decoder, 1) ? (plan->step + 1) / 2 : plan->step;
     for (const float *end = at->a + operands; at->a != end;) {
         tile_turn s;
-        tile_load(decoder, rows, panels, at, table, &s);
+        tile_load(decoder, rows, panels, at, aids, &s);
         tile_prefetch(panels, at->ahead, plan->panel_stride);
         if (is_dense(decoder))
             tile_prefetch(panels, at->ahead + plan->second_line, plan->panel_stride);
@@ -47,9 +54,19 @@ FB_INLINE void add_bursts(fb_decoder decoder, int rows, int panels, const fb_pre
                           cursor *at, tile_sums *c) {
     for (; operands > 0; operands -= plan->burst_depth) {
         for (int line = 0; line < plan->burst_lines; line++, at->ahead += 64)
-            tile_prefetch(panels, at->ahead, plan->panel_stride);
+            tile_prefetch_to_l2(panels, at->ahead, plan->panel_stride);
         add_dense_operands(decoder, rows, panels, (int)fb_min(operands, plan->burst_depth), at, c);
     }
+}
+
+/* With many rows, the sums may have left the cache since the last slice, and `out` was never in it. Its rows
+ * need not start on a line, so this takes the lines in which the panels end. */
+FB_INLINE void prefetch_sums(int rows, int panels, int first, const fb_tile *tile) {
+    const fb_rows addend = tile->addend, sums = tile->sums;
+    for (int row = 0; row < rows; row++)
+        tile_prefetch_to_l2(panels, (uintptr_t)row_at(addend, row, first), 64);
+    for (int row = 0; sums.data != addend.data && row < rows; row++)
+        tile_prefetch_to_l2(panels, (uintptr_t)row_at(sums, row, first) + 63, 64);
 }
 
 /* Takes every `spacing`-th panel from `first` on. */
@@ -66,10 +83,11 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, bool wi
         .ahead = plan.address + first * plan.panel_stride,
     };
     plan.panel_stride *= spacing;
+    stage memory;
+    const decoding_aids aids = aids_for(decoder, tile->table, &memory);
 
-    /* With many rows, the sums may have left the cache since the last slice. */
-    for (int row = 0; in_bursts && tile->addend.row_stride && row < rows; row++)
-        tile_prefetch(panels, (uintptr_t)strip_at(&tile->addend, row, first), 4 * tile->addend.panel_stride);
+    if (in_bursts && tile->addend.stride)
+        prefetch_sums(rows, panels, first, tile);
 
     for (const fb_segment *segment = tile->segments; segment < tile->segments + tile->segment_count;
          segment++) {
@@ -79,23 +97,28 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, bool wi
         if (in_bursts)
             add_bursts(decoder, rows, panels, &plan, operands_in(decoder, segment->steps), &at, &c);
         else
-            add_turns(decoder, rows, panels, widens, &plan, tile->table, operands_in(decoder, segment->steps),
-                      &at, &c);
+            add_turns(decoder, rows, panels, widens, &plan, &aids, operands_in(decoder, segment->steps), &at,
+                      &c);
 #ifdef SHIFT_REORDERS_LANES
         if (is_shift(decoder == FB_DECODE_F32 ? tile->widened_by : decoder))
             tile_order_lanes(&c);
 #endif
-        tile_fold(rows, panels, first, spacing, segment, &c, tile);
+        tile_fold(rows, panels, first, spacing, &tile->scales, segment->scale_row, *segment->from,
+                  *segment->to, &c);
         if (segment->total)
             tile_add_to_total(rows, panels, first, spacing, segment, tile);
     }
 }
 
 FB_INLINE void multiply_rows(fb_decoder decoder, bool widens, int rows, int panels, const fb_tile *tile) {
-    if (rows > TILE_ROWS || (!is_dense(decoder) && rows > MOST_ROWS_IN_REGISTERS))
+    if (rows > TILE_ROWS || (!is_dense(decoder) && rows > MOST_ROWS_IN_REGISTERS(decoder)))
         return;
-    /* Decoding takes registers too, and that of e5m2fnuz the most. */
-    const bool is_crowded = (!is_dense(decoder) && rows > 3) || decoder == FB_DECODE_E5FNUZ_HALF;
+    /* Decoding takes registers too. Those that do so without a stage take the most. */
+#ifdef STAGES_HALVES
+    const bool is_crowded = is_table(decoder) && rows > 3;
+#else
+    const bool is_crowded = decoder == FB_DECODE_E5FNUZ_HALF;
+#endif
     const int width = is_crowded && TILE_PANELS(rows) > 1 ? TILE_PANELS(rows) / 2 : TILE_PANELS(rows);
     const int passes = panels / width;
     const bool interleaves = width > 1 && tile->interleaves;

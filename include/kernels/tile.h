@@ -27,13 +27,16 @@ typedef struct {
     turn p0, p1, p2, p3;
 } tile_turn;
 
-FB_INLINE void tile_load(fb_decoder decoder, int rows, int panels, const cursor *at,
-                         const fb_code_table *table, tile_turn *s) {
-    turn_load(decoder, rows, at->weights, table, &s->p0);
-    turn_load(decoder, rows, at->weights + (panels > 1 ? at->weights_stride : 0), table, &s->p1);
-    turn_load(decoder, rows, at->weights + (panels > 2 ? 2 * at->weights_stride : 0), table, &s->p2);
-    turn_load(decoder, rows, at->weights + (panels > 3 ? 3 * at->weights_stride : 0), table, &s->p3);
+/* clang-format off */
+FB_INLINE void tile_load(fb_decoder decoder, int rows, int panels, const cursor *at, const decoding_aids *aids,
+                         tile_turn *s) {
+    turn_load(decoder, rows, 0, at->weights, aids, &s->p0);
+    s->p1 = s->p2 = s->p3 = s->p0;
+    if (panels > 1) turn_load(decoder, rows, 1, at->weights + at->weights_stride, aids, &s->p1);
+    if (panels > 2) turn_load(decoder, rows, 2, at->weights + 2 * at->weights_stride, aids, &s->p2);
+    if (panels > 3) turn_load(decoder, rows, 3, at->weights + 3 * at->weights_stride, aids, &s->p3);
 }
+/* clang-format on */
 
 FB_INLINE vec multiply_add(fb_decoder decoder, const float *a, vec weights, vec sum) {
 #ifdef HAS_DOT
@@ -110,8 +113,8 @@ FB_INLINE float *strip_at(const fb_strips *strips, int row, int panel) {
     return strips->data + row * strips->row_stride + panel * strips->panel_stride;
 }
 
-FB_INLINE vec panel_of(const tile_row *c, int panel) {
-    return panel == 0 ? c->p0 : panel == 1 ? c->p1 : panel == 2 ? c->p2 : c->p3;
+FB_INLINE float *row_at(fb_rows rows, int row, int panel) {
+    return rows.data + row * rows.stride + panel * FB_PANEL;
 }
 
 #ifdef SHIFT_REORDERS_LANES
@@ -133,45 +136,56 @@ FB_INLINE void tile_order_lanes(tile_sums *c) {
 }
 #endif
 
+/* Where a tile's chains go: to = fma(chain, scale, from). Its panels are `apart` floats from each other. */
+typedef struct {
+    tile_row scales;
+    fb_rows from, to;
+    ptrdiff_t apart;
+} folding;
+
 FB_INLINE void fold(vec chain, vec scale, const float *from, float *to) {
     vec_store(to, vec_fma(chain, scale, vec_load(from)));
 }
 
-/* For the tile's panel number `panel`, which is the slice's number `place`. */
-FB_INLINE void panel_fold(int rows, int panel, int place, const fb_segment *segment, const tile_sums *c,
-                          const fb_tile *tile) {
-    const fb_strips *from = segment->from, *to = segment->to;
-    const vec scale = vec_load(strip_at(&tile->scales, segment->scale_row, place));
-    const float *x = strip_at(from, 0, place);
-    float *y = strip_at(to, 0, place);
-    const ptrdiff_t x_stride = from->row_stride, y_stride = to->row_stride;
-    /* clang-format off */
-    fold(panel_of(&c->r0, panel), scale, x, y);
-    if (rows > 1) fold(panel_of(&c->r1, panel), scale, x + x_stride, y + y_stride);
-    if (rows > 2) fold(panel_of(&c->r2, panel), scale, x + 2 * x_stride, y + 2 * y_stride);
-    if (rows > 3) fold(panel_of(&c->r3, panel), scale, x + 3 * x_stride, y + 3 * y_stride);
-    if (rows > 4) fold(panel_of(&c->r4, panel), scale, x + 4 * x_stride, y + 4 * y_stride);
-    if (rows > 5) fold(panel_of(&c->r5, panel), scale, x + 5 * x_stride, y + 5 * y_stride);
-    /* clang-format on */
+/* clang-format off */
+FB_INLINE void row_fold(int panels, const tile_row *c, folding *f) {
+    const float *x = f->from.data;
+    float *y = f->to.data;
+    fold(c->p0, f->scales.p0, x, y);
+    if (panels > 1) fold(c->p1, f->scales.p1, x + f->apart, y + f->apart);
+    if (panels > 2) fold(c->p2, f->scales.p2, x + 2 * f->apart, y + 2 * f->apart);
+    if (panels > 3) fold(c->p3, f->scales.p3, x + 3 * f->apart, y + 3 * f->apart);
+    f->from.data += f->from.stride;
+    f->to.data += f->to.stride;
 }
 
 /* Ends a segment, for every `spacing`-th panel from `first` on. */
-FB_INLINE void tile_fold(int rows, int panels, int first, int spacing, const fb_segment *segment,
-                         const tile_sums *c, const fb_tile *tile) {
-    /* clang-format off */
-    panel_fold(rows, 0, first, segment, c, tile);
-    if (panels > 1) panel_fold(rows, 1, first + spacing, segment, c, tile);
-    if (panels > 2) panel_fold(rows, 2, first + 2 * spacing, segment, c, tile);
-    if (panels > 3) panel_fold(rows, 3, first + 3 * spacing, segment, c, tile);
-    /* clang-format on */
+FB_INLINE void tile_fold(int rows, int panels, int first, int spacing, const fb_strips *scales, int scale_row,
+                         fb_rows from, fb_rows to, const tile_sums *c) {
+    const float *scale = strip_at(scales, scale_row, first);
+    const ptrdiff_t scale_stride = spacing * scales->panel_stride;
+    folding f;
+    f.from = (fb_rows){row_at(from, 0, first), from.stride};
+    f.to = (fb_rows){row_at(to, 0, first), to.stride};
+    f.apart = spacing * FB_PANEL;
+    f.scales.p0 = f.scales.p1 = f.scales.p2 = f.scales.p3 = vec_load(scale);
+    if (panels > 1) f.scales.p1 = vec_load(scale + scale_stride);
+    if (panels > 2) f.scales.p2 = vec_load(scale + 2 * scale_stride);
+    if (panels > 3) f.scales.p3 = vec_load(scale + 3 * scale_stride);
+    row_fold(panels, &c->r0, &f);
+    if (rows > 1) row_fold(panels, &c->r1, &f);
+    if (rows > 2) row_fold(panels, &c->r2, &f);
+    if (rows > 3) row_fold(panels, &c->r3, &f);
+    if (rows > 4) row_fold(panels, &c->r4, &f);
+    if (rows > 5) row_fold(panels, &c->r5, &f);
 }
+/* clang-format on */
 
 FB_INLINE void tile_add_to_total(int rows, int panels, int first, int spacing, const fb_segment *segment,
                                  const fb_tile *tile) {
-    for (int panel = 0, place = first; panel < panels; panel++, place += spacing) {
-        const fb_strips x = *segment->total, y = *segment->to, z = tile->sums;
-        for (int row = 0; row < rows; row++)
-            vec_store(strip_at(&z, row, place),
-                      vec_add(vec_load(strip_at(&x, row, place)), vec_load(strip_at(&y, row, place))));
-    }
+    const fb_rows x = *segment->total, y = *segment->to, z = tile->sums;
+    for (int row = 0; row < rows; row++)
+        for (int panel = 0, place = first; panel < panels; panel++, place += spacing)
+            vec_store(row_at(z, row, place),
+                      vec_add(vec_load(row_at(x, row, place)), vec_load(row_at(y, row, place))));
 }

@@ -7,7 +7,7 @@
 /* A panel's row takes two of the 16 registers. Eight to twelve sums keep both FMA units busy. */
 #define TILE_ROWS 6
 #define TILE_PANELS(rows) ((rows) == 1 ? 4 : (rows) == 2 ? 2 : 1)
-#define MOST_ROWS_IN_REGISTERS 5
+#define MOST_ROWS_IN_REGISTERS(decoder) 5
 #define HAS_HALF_PANELS
 #define HAS_SHIFT
 #define SHIFT_REORDERS_LANES
@@ -29,7 +29,7 @@ FB_PRIMITIVE vec join_bits(__m256i low, __m256i high) {
 }
 
 FB_PRIMITIVE vec vec_load(const void *p) {
-    return join_bits(halves_load(p), halves_load((const char *)p + 32));
+    return join_bits(load_32_bytes(p), load_32_bytes((const char *)p + 32));
 }
 
 FB_PRIMITIVE void vec_store(void *p, vec x) {
@@ -115,6 +115,25 @@ FB_PRIMITIVE vec vec_load_u16(const void *p) {
                      _mm256_cvtepu16_epi32(load_16_bytes((const char *)p + 16)));
 }
 
+typedef __m256i halves;
+
+FB_PRIMITIVE halves halves_load(const void *p) { return load_32_bytes(p); }
+FB_PRIMITIVE void halves_store(void *p, halves h) { _mm256_storeu_si256((__m256i *)p, h); }
+FB_PRIMITIVE halves halves_splat(uint16_t x) { return _mm256_set1_epi16((short)x); }
+FB_PRIMITIVE halves halves_and(halves a, halves b) { return _mm256_and_si256(a, b); }
+FB_PRIMITIVE halves halves_sub(halves a, halves b) { return _mm256_sub_epi16(a, b); }
+FB_PRIMITIVE halves halves_min(halves a, halves b) { return _mm256_min_epu16(a, b); }
+FB_PRIMITIVE halves halves_shift_left(halves a, int count) { return _mm256_slli_epi16(a, count); }
+FB_PRIMITIVE halves halves_shift_right_signed(halves a, int count) { return _mm256_srai_epi16(a, count); }
+
+FB_PRIMITIVE halves halves_low_byte_signed(halves a, int count) {
+    return _mm256_maddubs_epi16(halves_splat((uint16_t)(256 >> count)), a);
+}
+
+FB_PRIMITIVE halves halves_high_byte_signed(halves a, int count) {
+    return _mm256_maddubs_epi16(halves_splat((uint16_t)(65536 >> count)), a);
+}
+
 FB_PRIMITIVE halves narrow(vec x) {
     return _mm256_permute4x64_epi64(_mm256_packus_epi32(bits(x.low), bits(x.high)), 0xd8);
 }
@@ -125,10 +144,6 @@ FB_PRIMITIVE void vec_store_u8(void *p, vec x) {
     halves quads = _mm256_packus_epi32(bits(x.low), bits(x.high));
     __m128i bytes = _mm_packus_epi16(_mm256_castsi256_si128(quads), _mm256_extracti128_si256(quads, 1));
     _mm_storeu_si128((__m128i *)p, _mm_shuffle_epi32(bytes, 0xd8));
-}
-
-FB_PRIMITIVE vec halves_to_floats(halves h) {
-    return join(_mm256_cvtph_ps(_mm256_castsi256_si128(h)), _mm256_cvtph_ps(_mm256_extracti128_si256(h, 1)));
 }
 
 FB_PRIMITIVE vec vec_load_float16(const void *p) {

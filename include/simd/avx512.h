@@ -9,7 +9,14 @@
 /* 24 sums, four vectors of weights and an activation nearly fill the 32 registers. */
 #define TILE_ROWS 6
 #define TILE_PANELS(rows) 4
-#define MOST_ROWS_IN_REGISTERS 8
+/* A widened slice is too large for L1, so decoding it again pays for several tiles. */
+#define MOST_ROWS_IN_REGISTERS(decoder)                                                                      \
+    ((decoder) == FB_DECODE_F16 || (decoder) == FB_DECODE_BF16 ? 30 : MOST_FP8_ROWS)
+#ifdef HAS_TABLE
+#define MOST_FP8_ROWS 8
+#else
+#define MOST_FP8_ROWS 12
+#endif
 
 typedef __m512 vec;
 
@@ -54,7 +61,7 @@ FB_PRIMITIVE vec vec_if_greater_bits(vec a, vec b, vec yes, vec no) {
 }
 
 FB_PRIMITIVE vec vec_load_u8(const void *p) { return from_bits(_mm512_cvtepu8_epi32(load_16_bytes(p))); }
-FB_PRIMITIVE vec vec_load_u16(const void *p) { return from_bits(_mm512_cvtepu16_epi32(halves_load(p))); }
+FB_PRIMITIVE vec vec_load_u16(const void *p) { return from_bits(_mm512_cvtepu16_epi32(load_32_bytes(p))); }
 FB_PRIMITIVE void vec_store_u8(void *p, vec x) {
     _mm_storeu_si128((__m128i *)p, _mm512_cvtepi32_epi8(bits(x)));
 }
@@ -65,8 +72,26 @@ FB_PRIMITIVE void vec_stream_u16(void *p, vec x) {
     _mm256_stream_si256((__m256i *)p, _mm512_cvtepi32_epi16(bits(x)));
 }
 
-FB_PRIMITIVE vec halves_to_floats(halves h) { return _mm512_cvtph_ps(h); }
-FB_PRIMITIVE vec vec_load_float16(const void *p) { return halves_to_floats(halves_load(p)); }
+FB_PRIMITIVE vec vec_load_float16(const void *p) { return _mm512_cvtph_ps(load_32_bytes(p)); }
+
+typedef __m512i halves;
+
+FB_PRIMITIVE halves halves_load(const void *p) { return _mm512_loadu_si512(p); }
+FB_PRIMITIVE void halves_store(void *p, halves h) { _mm512_storeu_si512(p, h); }
+FB_PRIMITIVE halves halves_splat(uint16_t x) { return _mm512_set1_epi16((short)x); }
+FB_PRIMITIVE halves halves_and(halves a, halves b) { return _mm512_and_si512(a, b); }
+FB_PRIMITIVE halves halves_sub(halves a, halves b) { return _mm512_sub_epi16(a, b); }
+FB_PRIMITIVE halves halves_min(halves a, halves b) { return _mm512_min_epu16(a, b); }
+FB_PRIMITIVE halves halves_shift_left(halves a, int count) { return _mm512_slli_epi16(a, count); }
+FB_PRIMITIVE halves halves_shift_right_signed(halves a, int count) { return _mm512_srai_epi16(a, count); }
+
+FB_PRIMITIVE halves halves_low_byte_signed(halves a, int count) {
+    return _mm512_maddubs_epi16(halves_splat((uint16_t)(256 >> count)), a);
+}
+
+FB_PRIMITIVE halves halves_high_byte_signed(halves a, int count) {
+    return _mm512_maddubs_epi16(halves_splat((uint16_t)(65536 >> count)), a);
+}
 
 #ifdef HAS_TABLE
 FB_PRIMITIVE __m512i look_up_bytes(__m512i codes, const uint8_t *table) {

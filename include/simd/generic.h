@@ -1,7 +1,8 @@
 /* The primitives in plain C. This file defines what each one means; the other ISAs only do it faster.
  *
  * A `vec` is 16 lanes of 32 bits, read as floats or, by the `_bits` functions, as signed integers.
- * A `halves` is 16 lanes of 16 bits. Loads and stores need no alignment. */
+ * A `halves` is 16 lanes of 16 bits, or 32 in an ISA that defines STAGES_HALVES. Such an ISA has halves_store
+ * instead of halves_to_floats. Loads and stores need no alignment. */
 #ifndef FB_SIMD_GENERIC_H
 #define FB_SIMD_GENERIC_H
 
@@ -10,7 +11,8 @@
 /* Two rows of one panel fill half of SSE2's registers. */
 #define TILE_ROWS 2
 #define TILE_PANELS(rows) 1
-#define MOST_ROWS_IN_REGISTERS 0
+#define MOST_ROWS_IN_REGISTERS(decoder) 0
+#define ONLY_WIDENS /* no decoder but the dense one multiplies */
 #define TRANSPOSE_SIZE 4
 
 typedef union {
@@ -111,6 +113,8 @@ FB_INLINE void vec_sum_lanes(vec a, vec b, vec c, vec d, float sums[4]) {
 }
 
 FB_INLINE void prefetch(uintptr_t address) { (void)address; }
+/* For what is needed later, and should not crowd L1 meanwhile. */
+FB_INLINE void prefetch_to_l2(uintptr_t address) { (void)address; }
 
 /* One square of TRANSPOSE_SIZE. The source's stride is in bytes. */
 FB_INLINE void transpose_square(const char *source, int64_t source_stride, float *target, ptrdiff_t stride) {

@@ -13,7 +13,7 @@
  * row waits for decoding or memory instead. */
 #define TILE_ROWS 4
 #define TILE_PANELS(rows) ((rows) <= 2 ? 2 : 1)
-#define MOST_ROWS_IN_REGISTERS 4
+#define MOST_ROWS_IN_REGISTERS(decoder) 4
 #define HAS_HALF_PANELS
 #define HAS_SHIFT
 #define TRANSPOSE_SIZE 4
@@ -231,6 +231,7 @@ FB_PRIMITIVE void prefetch(uintptr_t address) { __prefetch((const void *)address
 #else
 FB_PRIMITIVE void prefetch(uintptr_t address) { __builtin_prefetch((const void *)address); }
 #endif
+FB_PRIMITIVE void prefetch_to_l2(uintptr_t address) { prefetch(address); }
 
 FB_PRIMITIVE void transpose_square(const char *source, int64_t source_stride, float *target,
                                    ptrdiff_t stride) {

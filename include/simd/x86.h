@@ -7,28 +7,15 @@
 #include <immintrin.h>
 
 #define TRANSPOSE_SIZE 8
-
-typedef __m256i halves;
-
-FB_PRIMITIVE halves halves_load(const void *p) { return _mm256_loadu_si256((const __m256i *)p); }
-FB_PRIMITIVE halves halves_splat(uint16_t x) { return _mm256_set1_epi16((short)x); }
-FB_PRIMITIVE halves halves_and(halves a, halves b) { return _mm256_and_si256(a, b); }
-FB_PRIMITIVE halves halves_sub(halves a, halves b) { return _mm256_sub_epi16(a, b); }
-FB_PRIMITIVE halves halves_min(halves a, halves b) { return _mm256_min_epu16(a, b); }
-FB_PRIMITIVE halves halves_shift_left(halves a, int count) { return _mm256_slli_epi16(a, count); }
-FB_PRIMITIVE halves halves_shift_right_signed(halves a, int count) { return _mm256_srai_epi16(a, count); }
-
-FB_PRIMITIVE halves halves_low_byte_signed(halves a, int count) {
-    return _mm256_maddubs_epi16(halves_splat((uint16_t)(256 >> count)), a);
-}
-
-FB_PRIMITIVE halves halves_high_byte_signed(halves a, int count) {
-    return _mm256_maddubs_epi16(halves_splat((uint16_t)(65536 >> count)), a);
-}
+#define STAGES_HALVES
 
 FB_PRIMITIVE __m128i load_16_bytes(const void *p) { return _mm_loadu_si128((const __m128i *)p); }
 
+FB_PRIMITIVE __m256i load_32_bytes(const void *p) { return _mm256_loadu_si256((const __m256i *)p); }
+
 FB_PRIMITIVE void prefetch(uintptr_t address) { _mm_prefetch((const char *)address, _MM_HINT_T0); }
+
+FB_PRIMITIVE void prefetch_to_l2(uintptr_t address) { _mm_prefetch((const char *)address, _MM_HINT_T1); }
 
 FB_PRIMITIVE void fence_streams(void) { _mm_sfence(); }
 
