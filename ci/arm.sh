@@ -12,7 +12,7 @@ install_arm_python() {
     rm -rf "$ARM_PYTHON"
     conda_environment "$ARM_PYTHON" --platform linux-aarch64 python=3.11 >conda.log 2>&1 || fail "$(cat conda.log)"
     install_for_platform "$ARM_PACKAGES" --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
-        numpy ml_dtypes pytest hypothesis safetensors
+        numpy "ml_dtypes<0.7" pytest hypothesis safetensors
     # The emulator would take many times as long over this.
     python -m compileall -qq "$ARM_PACKAGES"/{numpy,_pytest,hypothesis} "$ARM_PYTHON"/lib/python3.11/*.py
 }

@@ -15,5 +15,7 @@ copy_sources source
 CC=$ROOT/ci/simde/cc build_wheel source
 python -m zipfile -e dist/*.whl installed
 
-PYTHONPATH=$PWD/installed python "${PYTEST[@]}" -k avx512 "$ROOT/tests" "$@" | tee pytest.log
+sets=avx512
+if grep -qw avx512vl /proc/cpuinfo && [ -z "${FORCE_SIMDE:-}" ]; then sets="avx512_vbmi or avx512_bf16"; fi
+PYTHONPATH=$PWD/installed python "${PYTEST[@]}" -k "$sets" "$ROOT/tests" "$@" | tee pytest.log
 grep -q "^kernel sets: avx512_bf16, avx512_vbmi, avx512," pytest.log || fail "an AVX-512 set did not run"

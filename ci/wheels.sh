@@ -34,4 +34,5 @@ mapfile -t oldest < <(oldest_dependencies)
 echo "-- from the wheel, with ${oldest[*]}"
 install_and_run from-wheel "${wheel}[test]" "${oldest[@]}"
 tar -xzf dist/*.tar.gz
-PATH=$PWD/from-wheel/bin:$PATH from-wheel/bin/python "${PYTEST[@]}" fbgemm_py-*/tests
+# Dependencies have no bearing on the kernel sets, so one is enough.
+PATH=$PWD/from-wheel/bin:$PATH from-wheel/bin/python "${PYTEST[@]}" -k "not generic and not avx512" fbgemm_py-*/tests

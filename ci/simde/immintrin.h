@@ -39,6 +39,11 @@ EMULATED __m512i emulated_cvtepu16_epi32(__m256i x) {
         .integers;
 }
 
+/* It reads all of the elements, so it is stricter than the real one about memory. */
+EMULATED __m512i emulated_maskz_loadu_epi16(uint32_t mask, const void *p) {
+    return _mm512_maskz_mov_epi16(mask, _mm512_loadu_si512(p));
+}
+
 /* These two truncate. */
 EMULATED __m128i emulated_cvtepi32_epi8(__m512i x) {
     return (__m128i) __builtin_convertvector((__v16su)x, __v16qu);
@@ -79,11 +84,13 @@ EMULATED __m512 emulated_dpbf16_ps(__m512 sums, __m512bh a, __m512bh b) {
 #undef _mm512_cvtepi32_epi8
 #undef _mm512_cvtepi32_epi16
 #undef _mm512_dpbf16_ps
+#undef _mm512_maskz_loadu_epi16
 #define _mm512_cvtph_ps emulated_cvtph_ps
 #define _mm512_cvtepu8_epi32 emulated_cvtepu8_epi32
 #define _mm512_cvtepu16_epi32 emulated_cvtepu16_epi32
 #define _mm512_cvtepi32_epi8 emulated_cvtepi32_epi8
 #define _mm512_cvtepi32_epi16 emulated_cvtepi32_epi16
 #define _mm512_dpbf16_ps emulated_dpbf16_ps
+#define _mm512_maskz_loadu_epi16 emulated_maskz_loadu_epi16
 
 #endif

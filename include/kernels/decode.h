@@ -79,8 +79,8 @@ FB_INLINE halves e5_as_float16(const turn *s, int row) {
 /* Read as float16, e5m2fnuz would be twice too large and its top exponent infinite. So halve it: take one
  * from the exponent, or among the subnormals half of the bits. */
 FB_INLINE halves e5fnuz_as_float16(const turn *s, int row) {
-    halves half_magnitude = halves_and(fp8_row(s, row, 1), halves_splat(0x3f80));
-    return halves_sub(e5_as_float16(s, row), halves_min(half_magnitude, halves_splat(0x0400)));
+    const halves x = e5_as_float16(s, row), twice_magnitude = halves_shift_left(x, 1);
+    return halves_sub(x, halves_shift_right_signed(halves_min(twice_magnitude, halves_splat(0x1000)), 2));
 }
 
 FB_INLINE halves row_as_float16(fb_decoder decoder, const turn *s, int row) {
@@ -147,6 +147,10 @@ FB_INLINE vec turn_row(fb_decoder decoder, const turn *s, int row) {
         return vec_load_float16(s->bytes + 32 * row);
     case FB_DECODE_BF16:
     case FB_DECODE_TABLE:
+#ifdef HAS_MASKED_LOAD /* which frees the registers that would hold the pairs and the mask */
+        if (row % 2 && decoder == FB_DECODE_BF16)
+            return vec_load_upper_halves(s->bytes + 64 * (row / 2));
+#endif
         if (row % 2)
             return vec_and(bfloat16_pairs(decoder, s, row / 2), vec_splat_bits(0xffff0000u));
         return vec_shift_left(bfloat16_pairs(decoder, s, row / 2), 16);

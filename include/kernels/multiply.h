@@ -131,11 +131,12 @@ FB_INLINE void multiply_rows(fb_decoder decoder, bool widens, int rows, int pane
                             interleaves ? passes : 1, tile);
     }
     int first = passes * width;
-    if (width > 2 && first + 2 <= panels) {
+    /* With six rows, a turn of four k by two panels makes clang load every activation first, and spill. */
+    if (width > 2 && first + 2 <= panels && !(rows == 6 && is_half(decoder))) {
         multiply_panels(decoder, rows, 2, widens, false, first, 1, tile);
         first += 2;
     }
-    if (width > 1 && first < panels)
+    for (; width > 1 && first < panels; first++)
         multiply_panels(decoder, rows, 1, widens, false, first, 1, tile);
 }
 

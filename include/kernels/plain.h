@@ -42,8 +42,8 @@ FB_INLINE void plain_rows(int rows, fb_plain p) {
         plain_tile(rows, width, false, &p);
     if (width > 2 && p.cols > FB_PANEL)
         plain_tile(rows, 2, false, &p);
-    if ((width > 1 || least_cols) && p.cols > 0)
-        plain_tile(rows, 1, least_cols, &p);
+    if ((width > 1 || least_cols > 0) && p.cols > 0)
+        plain_tile(rows, 1, least_cols > 0, &p);
 }
 
 static void multiply_plain(const fb_plain *plain) {
