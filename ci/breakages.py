@@ -34,9 +34,9 @@ BREAKAGES = [
         SMALL_SHAPES,
     ),
     Breakage(
-        "half a panel is taken for nine columns",
-        "(width - 1) * FB_PANEL + least_cols",
-        "(width - 1) * FB_PANEL + least_cols + 1",
+        "the plain kernel's edge is too wide",
+        "p.cols > MOST_EDGE_COLS",
+        "p.cols > MOST_EDGE_COLS + 2",
         EDGES + "test_many_rows_by_a_small_matrix_fill_out_and_nothing_around_it",
     ),
     Breakage(

@@ -1,5 +1,6 @@
 /* Checks the best kernel set of this CPU, without Python: NumPy itself may not start on the oldest ones.
- * Prints the sets, whether fp8 may be decoded by shifts, and a digest of sums that round. */
+ * Prints the sets, whether fp8 may be decoded by shifts, and a digest of sums that round.
+ * An argument is the size of L2 that it must detect. */
 #include "cpu.h"
 #include "fbgemm_py.h"
 
@@ -69,8 +70,9 @@ static void check_product(const fb_kernel_set *set, const fb_matrix *matrix, int
         }
 }
 
-int main(void) {
+int main(int count, char **arguments) {
     fb_init();
+    require(count < 2 || fb_cpu.l2_bytes == atoll(arguments[1]), "the size of L2");
     const fb_kernel_set *best = fb_available_set(0);
     fill_with_noise(a, MOST_ROWS * K);
     fill_with_noise(b, K * N);

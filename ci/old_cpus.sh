@@ -26,7 +26,7 @@ expect Haswell,-fma generic no-shifts   # AVX2 without FMA
 expect Haswell,-xsave generic no-shifts # AVX2 that the system has not enabled
 
 # The avx2 set decodes fp8 in one way on Zen and in another elsewhere, and both must give this host's bits.
-read -r sets _ digest < <(./check)
+read -r sets _ digest < <(./check "$(getconf LEVEL2_CACHE_SIZE)")
 echo "this host        $sets $digest"
 expect Haswell avx2,generic no-shifts "$digest"
 expect EPYC-Rome avx2,generic shifts "$digest"

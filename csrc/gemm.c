@@ -56,7 +56,7 @@ static void multiply_slice(const fb_worker *worker, const row_tiles *tiles, cons
         tile.a += rows * slab->stride;
         tile.addend.data += rows * tile.addend.stride;
         tile.sums.data += rows * tile.sums.stride;
-        fb_pass_on_prefetch(&shares, &tile.prefetch);
+        fb_pass_on_prefetch(&shares, rows, &tile.prefetch);
         row += rows;
         rows = tiles->short_height + (index <= tiles->tall_count);
     }
@@ -66,12 +66,12 @@ static int group_panels(const fb_worker *worker, const row_tiles *tiles) {
     const int64_t depth = worker->product->b->k, scale_rows = worker->product->b->grid_rows;
     /* Panels that are read whole lie end to end, and memory serves long streams best. */
     if (fb_is_streaming(&worker->slab, tiles->count) && depth <= FB_MAX_DEPTH)
-        return (int)fb_min(FB_MAX_GROUP, FB_SCALE_ROWS / FB_GROUP / fb_max(scale_rows, 1) * FB_GROUP);
+        return (int)fb_min(FB_MAX_GROUP, fb_div(FB_SCALE_ROWS / FB_GROUP, fb_max(scale_rows, 1)) * FB_GROUP);
     /* With a short K, more panels fit in the cache, and the rows of `out` are written in longer runs. */
     const int panels = tiles->count == 1 && !worker->slab.is_plain
                            ? worker->set->tile_panels[tiles->first_height]
                            : FB_GROUP;
-    const int64_t fitting = FB_CHUNK / fb_round_up(fb_max(depth, 1), FB_STEP);
+    const int64_t fitting = fb_div(FB_CHUNK, fb_round_up(fb_max(depth, 1), FB_STEP));
     return panels * (int)fb_max(1, fb_min(fitting, FB_MOST_SHORT_GROUPS));
 }
 
@@ -83,7 +83,8 @@ static fb_rows kept_sums(const fb_worker *worker, int64_t panel, int rows) {
 
 static void run_task(fb_worker *worker, const fb_plan *plan, int64_t unit, int64_t units) {
     const fb_matrix *b = worker->product->b;
-    const int64_t row = unit / plan->groups * plan->block_rows, first = unit % plan->groups * FB_GROUP;
+    const int64_t block = fb_div(unit, plan->groups);
+    const int64_t row = block * plan->block_rows, first = (unit - block * plan->groups) * FB_GROUP;
     const int64_t last = fb_min(first + units * FB_GROUP, fb_ceil_div(b->n, FB_PANEL));
     const int rows = (int)fb_min(plan->block_rows, worker->product->a.rows - row);
     if (b->is_narrow) {

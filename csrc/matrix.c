@@ -86,8 +86,8 @@ void fb_panel_scales(const fb_matrix *matrix, int64_t panel, int64_t grid_row, i
                (size_t)count * FB_PANEL * sizeof *target);
         return;
     }
-    int64_t grid_col = panel * FB_PANEL / matrix->block_n;
-    int64_t left_in_block = matrix->block_n - panel * FB_PANEL % matrix->block_n;
+    int64_t grid_col = fb_div(panel * FB_PANEL, matrix->block_n);
+    int64_t left_in_block = matrix->block_n - (panel * FB_PANEL - grid_col * matrix->block_n);
     if (left_in_block >= FB_PANEL) {
         const float *scales = matrix->scales + fb_scale_index(matrix, grid_row, grid_col);
         for (int row = 0; row < count; row++) {

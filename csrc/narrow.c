@@ -8,6 +8,9 @@ enum {
     CONVERTED_ROWS = 16,
 };
 
+typedef char
+    columns_fit_in_scratch[FB_MOST_NARROW_COLUMNS * STRIDE <= sizeof((fb_gemm_scratch *)0)->widened / 4 ? 1
+                                                                                                        : -1];
 typedef char sums_fit_one_epilogue[FB_MAX_BLOCK_ROWS * FB_MOST_NARROW_COLUMNS <= FB_TILE_FLOATS ? 1 : -1];
 
 static fb_runs load_columns(const fb_worker *worker, int64_t k, int depth) {
@@ -41,7 +44,7 @@ static const float *repeated(const float *values, int width, float *lanes) {
 
 void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows) {
     const fb_matrix *b = worker->product->b;
-    const int cols = (int)b->n, width = cols == 3 ? 4 : cols;
+    const int cols = (int)b->n, width = cols > 4 ? 8 : cols == 3 ? 4 : cols;
     const int vectors = (int)fb_ceil_div(rows * width, FB_PANEL);
     float *sums = memset(worker->scratch->sums, 0, (size_t)vectors * FB_PANEL * sizeof *sums);
     for (int64_t k = 0, depth; k < b->k; k += depth) {

@@ -3,20 +3,20 @@
 
 enum { MOST_ROWS_AT_ONCE = 16 * FB_MAX_ROWS };
 
-/* Stores whole panels straight into `out`, and a ragged one by way of scratch. */
+/* Stores straight into `out`. Without masks, a ragged panel goes by way of scratch. */
 static void store_result(const fb_worker *worker, fb_plain part, int64_t row, int64_t panel) {
     const fb_view *out = &worker->product->out;
-    const int whole_panels = part.cols / FB_PANEL;
+    const int direct = (part.cols + (worker->set->has_masks ? FB_PANEL - 1 : 0)) / FB_PANEL;
     fb_plain edge = part;
-    fb_skip_panels(&edge, whole_panels);
+    fb_skip_panels(&edge, direct);
 
-    part.cols = whole_panels * FB_PANEL;
+    part.cols = (int)fb_min(part.cols, direct * FB_PANEL);
     part.sums = fb_out_rows(out, row, panel);
     if (part.cols)
         worker->set->multiply_plain(&part);
-    if (edge.cols) {
+    if (edge.cols > 0) {
         worker->set->multiply_plain(&edge);
-        fb_write_window(out, (fb_window){row, (panel + whole_panels) * FB_PANEL, edge.rows, edge.cols},
+        fb_write_window(out, (fb_window){row, (panel + direct) * FB_PANEL, edge.rows, edge.cols},
                         edge.sums.data, edge.sums.stride);
     }
 }

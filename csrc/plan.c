@@ -40,14 +40,14 @@ fb_plan fb_plan_product(const fb_kernel_set *set, const fb_product *product) {
     /* The slab gets half of L2; weights and sums stream through the rest. */
     const int64_t slab_floats = fb_min(fb_max(fb_cpu.l2_bytes / 8, 32 * 1024), FB_SLAB_FLOATS);
     const int64_t most_rows =
-        fb_min(slab_floats / FB_CHUNK, FB_MAX_BLOCK_ROWS) / set->tile_rows * set->tile_rows;
+        fb_div(fb_min(slab_floats / FB_CHUNK, FB_MAX_BLOCK_ROWS), set->tile_rows) * set->tile_rows;
     int64_t row_blocks = fb_ceil_div(rows, most_rows);
     if (plan.threads > 1)
         row_blocks = fb_max(row_blocks, row_blocks_for_threads(rows, plan.groups, plan.threads));
     plan.block_rows = (int)fb_min(rows, fb_round_up(fb_ceil_div(rows, row_blocks), set->tile_rows));
     plan.units = fb_ceil_div(rows, plan.block_rows) * plan.groups;
     plan.threads = (int)fb_min(plan.threads, plan.units);
-    plan.slab_depth = (int)(slab_floats / FB_CHUNK / plan.block_rows * FB_CHUNK);
+    plan.slab_depth = (int)fb_div(slab_floats / FB_CHUNK, plan.block_rows) * FB_CHUNK;
 
     /* Between slabs, the sums of a whole task wait in scratch. */
     plan.most_groups = plan.groups;
@@ -63,5 +63,6 @@ fb_plan fb_plan_product(const fb_kernel_set *set, const fb_product *product) {
 int64_t fb_task_units(const fb_plan *plan, int64_t first_unit) {
     const int64_t share =
         plan->threads == 1 ? plan->units : fb_ceil_div(plan->units - first_unit, 2 * plan->threads);
-    return fb_min(fb_min(share, plan->most_groups), plan->groups - first_unit % plan->groups);
+    const int64_t end_of_block = (fb_div(first_unit, plan->groups) + 1) * plan->groups;
+    return fb_min(fb_min(share, plan->most_groups), end_of_block - first_unit);
 }

@@ -134,9 +134,11 @@ static void take_general_route(const fb_worker *worker, fb_slab *slab) {
 }
 
 /* What the plain kernel saves on each tile shows if K or N is small. It must make up for weights that are not
- * prefetched, and are widened beforehand. */
+ * prefetched, and are widened beforehand. Float32 that fits in L2 is likely to be there already. */
 static bool suits_plain_kernel(const fb_matrix *b, int rows) {
     const int64_t short_side = fb_min(b->k, b->n);
+    if (b->type == FB_FLOAT32 && rows >= 24 && b->k * b->n * 4 <= fb_cpu.l2_bytes * 3 / 4)
+        return true;
     return (b->grid_rows <= 1 || fb_scales_each_weight(b)) && short_side < FB_CHUNK &&
            short_side <= rows + (b->type == FB_FLOAT32 ? 8 : 0);
 }

@@ -46,7 +46,7 @@ static void find_segments(const fb_worker *worker, int64_t panel, int panels, in
     const fb_matrix *b = worker->product->b;
     const bool has_scales = b->scales && !fb_scales_each_weight(b),
                scales_change = has_scales && b->grid_rows > 1;
-    const int64_t grid_row = scales_change ? k / b->block_k : 0;
+    const int64_t grid_row = scales_change ? fb_div(k, b->block_k) : 0;
     cut_segments(end - k, scales_change ? (grid_row + 1) * b->block_k - k : INT64_MAX, b->block_k, tile);
     tile->partial = (fb_rows){worker->scratch->segment_sums, panels * FB_PANEL};
 
@@ -56,7 +56,8 @@ static void find_segments(const fb_worker *worker, int64_t panel, int panels, in
         float *in_place = b->scales + fb_scale_index(b, grid_row, panel * FB_PANEL);
         tile->scales = (fb_strips){in_place, FB_PANEL, (ptrdiff_t)b->grid_rows * FB_PANEL};
     } else {
-        const bool is_one_block = panel * FB_PANEL % b->block_n + panels * FB_PANEL <= b->block_n;
+        const bool is_one_block =
+            fb_div(panel * FB_PANEL, b->block_n) == fb_div((panel + panels) * FB_PANEL - 1, b->block_n);
         const ptrdiff_t panel_stride = is_one_block ? 0 : scale_rows_of(tile) * FB_PANEL;
         tile->scales = (fb_strips){worker->scratch->scales, FB_PANEL, panel_stride};
         for (int i = 0; i < (is_one_block ? 1 : panels); i++)

@@ -50,7 +50,13 @@
 
 FB_INLINE int64_t fb_min(int64_t a, int64_t b) { return a < b ? a : b; }
 FB_INLINE int64_t fb_max(int64_t a, int64_t b) { return a > b ? a : b; }
-FB_INLINE int64_t fb_ceil_div(int64_t a, int64_t b) { return a > 0 ? (a - 1) / b + 1 : 0; }
+
+/* For a >= 0 and b > 0. Before Ice Lake, an Intel CPU takes up to 90 cycles to divide 64 bits. */
+FB_INLINE int64_t fb_div(int64_t a, int64_t b) {
+    return a < b ? 0 : a <= UINT32_MAX ? (uint32_t)a / (uint32_t)b : a / b;
+}
+
+FB_INLINE int64_t fb_ceil_div(int64_t a, int64_t b) { return a > 0 ? fb_div(a - 1, b) + 1 : 0; }
 FB_INLINE int64_t fb_round_up(int64_t a, int64_t b) { return fb_ceil_div(a, b) * b; }
 
 #define FB_SIGN_BIT 0x80000000u

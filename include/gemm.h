@@ -127,7 +127,9 @@ typedef struct {
 fb_prefetch_shares fb_aim_prefetch(const fb_worker *worker, int64_t panel, int panels, int64_t k, int64_t end,
                                    int tiles, fb_prefetch *prefetch);
 
-FB_INLINE void fb_pass_on_prefetch(fb_prefetch_shares *shares, fb_prefetch *prefetch) {
+FB_INLINE void fb_pass_on_prefetch(fb_prefetch_shares *shares, int rows, fb_prefetch *prefetch) {
+    if (prefetch->out)
+        prefetch->out += rows * prefetch->out_stride * sizeof(float);
     shares->left -= shares->each;
     if (shares->left > 0)
         prefetch->address += (uintptr_t)shares->each;

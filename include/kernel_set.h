@@ -35,6 +35,8 @@ typedef struct {
     uintptr_t address; /* may lie beyond the matrix, so it is no pointer */
     ptrdiff_t step, second_line, panel_stride;
     int burst_depth, burst_lines;
+    uintptr_t out; /* where the next tile's result will go, if that is worth fetching */
+    ptrdiff_t out_stride;
 } fb_prefetch;
 
 /* A run of k within one chunk and one block:
@@ -85,7 +87,8 @@ typedef struct {
 } fb_decoder_kernels;
 
 /* One segment of float32 weights, for any number of rows: sums = fma(chain, scales, addend). It reads exactly
- * `depth` floats of each row, and stores whole panels, though the lanes beyond `cols` mean nothing. */
+ * `depth` floats of each row, and unless the set has masks it stores whole panels, though the lanes beyond
+ * `cols` mean nothing. */
 typedef struct {
     const float *a;
     ptrdiff_t a_stride;
@@ -137,6 +140,7 @@ typedef struct {
 
 struct fb_kernel_set {
     const char *name;
+    bool has_masks;
     int tile_rows;                    /* the tallest tile */
     int tile_panels[FB_MAX_ROWS + 1]; /* the best width for each height */
     fb_decoder_kernels decoders[FB_DECODER_COUNT];

@@ -17,7 +17,7 @@ enum {
     FB_STEP = 4,         /* k per turn of the inner loop: one cache line of fp8 */
     FB_CHUNK = 256,      /* the longest chain of FMAs. Changing it changes every result's bits. */
     FB_TUNED_BLOCK = 32, /* blocks of a multiple of this many k scale partial sums, not weights */
-    FB_MOST_NARROW_COLUMNS = 4,
+    FB_MOST_NARROW_COLUMNS = 8,
     FB_HEADROOM = 16, /* the power of two that large activations may hand on to the scales */
 };
 

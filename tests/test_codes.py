@@ -54,16 +54,17 @@ def test_every_code_as_a_weight_in_every_place_of_a_step(isa, name):
         assert_array_equal(np.ones(4) @ fb.pack(b), wide(codes))
 
 
-@pytest.mark.parametrize("rows", [1, 2, 6, 40])
+@pytest.mark.parametrize("rows", [1, 2, 6, 40, 48])
 @pytest.mark.parametrize("activation", [1.0, 2.0**20, 2.0**40])
 @pytest.mark.parametrize("name", FP8)
 def test_every_finite_fp8_code_through_every_decoder(isa, name, activation, rows):
+    """With as many rows as K, the weights are widened for the plain kernel."""
     codes = every_code(name)
     codes = codes[np.isfinite(wide(codes))]
     for place in range(4):
-        b = np.zeros((4, len(codes)), codes.dtype)
+        b = np.zeros((48, len(codes)), codes.dtype)
         b[place] = codes
-        a = np.full((rows, 4), activation)
+        a = np.full((rows, len(b)), activation)
         for precision in ("float32", "bfloat16"):
             assert_array_equal(fb.packed_gemm(a, fb.pack(b), precision=precision), a @ wide(b))
 

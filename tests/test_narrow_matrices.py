@@ -10,7 +10,7 @@ import fbgemm_py as fb
 
 from reference import FP8, STORAGE, WIDE, assert_same_bits, dtype_of, ieee_product, small_integers, wide
 
-every_width = pytest.mark.parametrize("n", [1, 2, 3, 4])
+every_width = pytest.mark.parametrize("n", [1, 2, 3, 4, 7])
 
 
 @every_width
@@ -29,8 +29,8 @@ def test_any_bits_come_back_and_take_little_more_room(isa, rng, name, order, n):
 @every_width
 @pytest.mark.parametrize("block", ["channel", "tensor", (10**6, 2)], ids=str)
 def test_quantizing_agrees_with_a_wider_matrix(isa, rng, block, n):
-    b = np.zeros((13_000, 6), np.float32)
-    b[:, :n] = rng.standard_normal((len(b), n)) * [1, 10, 100, 1000][:n]
+    b = np.zeros((13_000, 9), np.float32)
+    b[:, :n] = rng.standard_normal((len(b), n)) * 10.0 ** np.arange(n)
     narrow, wider = (fb.pack(part, FP8[0], block=block) for part in (b[:, :n], b))
     assert_same_bits(narrow.codes(), wider.codes()[:, :n])
     assert_same_bits(narrow.unpack(), wider.unpack()[:, :n])
@@ -54,7 +54,7 @@ def test_nan_and_infinity_touch_no_other_row_or_column(isa, rng, name, n):
 @pytest.mark.parametrize("out_type", WIDE)
 def test_the_epilogue_reaches_out_and_nothing_around_it(isa, rng, out_type, order, n):
     b, bias = small_integers(rng, (260, n)), small_integers(rng, n)
-    for m in [*range(1, 19), 385]:
+    for m in [*range(1, 19), 257]:
         a = small_integers(rng, (m, len(b)))
         frame = small_integers(rng, (m + 2, n + 2)).astype(dtype_of(out_type), order=order)
         out, expected = frame[1:-1, 1:-1], frame.copy()
@@ -64,7 +64,7 @@ def test_the_epilogue_reaches_out_and_nothing_around_it(isa, rng, out_type, orde
         assert_array_equal(wide(frame), wide(expected))
 
 
-@pytest.mark.parametrize("n", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("n", range(1, 10))
 @pytest.mark.parametrize("weight_type", STORAGE)
 def test_products_on_both_sides_of_each_limit(isa, rng, weight_type, n):
     for m, k in [
@@ -72,7 +72,7 @@ def test_products_on_both_sides_of_each_limit(isa, rng, weight_type, n):
         (3, 16 * n),
         (5, 16 * n + 17),
         (4, 2048),
-        (401, 2063),
+        (257, 2063),
         (1, 2064),
         (2, 5000),
     ]:

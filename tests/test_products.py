@@ -95,11 +95,11 @@ def test_a_row_of_large_activations_changes_no_other_row(isa, rng, weight_type, 
 @pytest.mark.parametrize("exponent", [-149, 111, 112, 120])
 @pytest.mark.parametrize("weight_type", FP8)
 def test_large_activations_meet_scales_of_any_size(isa, weight_type, exponent):
-    codes = np.zeros((2, 20), dtype_of(weight_type))
+    codes = np.zeros((32, 20), dtype_of(weight_type))
     codes[1] = 1
     scale = np.ones(20, np.float32)
     scale[18] = -(2.0**exponent)
-    assert_array_equal([2.0**20, 3] @ fb.pack_quantized(codes, scale), 3 * scale)
+    assert_array_equal([2.0**20, 3, *[0] * 30] @ fb.pack_quantized(codes, scale), 3 * scale)
 
 
 @pytest.mark.parametrize(

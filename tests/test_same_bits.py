@@ -73,7 +73,8 @@ def deep_products(key):
 
 
 def narrow_products(key):
-    yield noise((7, 2500), 9) @ packed_matrix(key, (2500, 3))
+    for n in (3, 6):
+        yield noise((7, 2500), 9) @ packed_matrix(key, (2500, n))
 
 
 def plain_products(key):

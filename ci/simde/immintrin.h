@@ -44,6 +44,12 @@ EMULATED __m512i emulated_maskz_loadu_epi16(uint32_t mask, const void *p) {
     return _mm512_maskz_mov_epi16(mask, _mm512_loadu_si512(p));
 }
 
+static __attribute__((noinline, unused)) void emulated_mask_storeu_ps(void *p, uint16_t mask, __m512 x) {
+    for (int lane = 0; lane < 16; lane++)
+        if (mask >> lane & 1)
+            __builtin_memcpy((char *)p + 4 * lane, (const char *)&x + 4 * lane, 4);
+}
+
 /* These two truncate. */
 EMULATED __m128i emulated_cvtepi32_epi8(__m512i x) {
     return (__m128i) __builtin_convertvector((__v16su)x, __v16qu);
@@ -84,6 +90,7 @@ EMULATED __m512 emulated_dpbf16_ps(__m512 sums, __m512bh a, __m512bh b) {
 #undef _mm512_cvtepi32_epi8
 #undef _mm512_cvtepi32_epi16
 #undef _mm512_dpbf16_ps
+#undef _mm512_mask_storeu_ps
 #undef _mm512_maskz_loadu_epi16
 #define _mm512_cvtph_ps emulated_cvtph_ps
 #define _mm512_cvtepu8_epi32 emulated_cvtepu8_epi32
@@ -91,6 +98,7 @@ EMULATED __m512 emulated_dpbf16_ps(__m512 sums, __m512bh a, __m512bh b) {
 #define _mm512_cvtepi32_epi8 emulated_cvtepi32_epi8
 #define _mm512_cvtepi32_epi16 emulated_cvtepi32_epi16
 #define _mm512_dpbf16_ps emulated_dpbf16_ps
+#define _mm512_mask_storeu_ps emulated_mask_storeu_ps
 #define _mm512_maskz_loadu_epi16 emulated_maskz_loadu_epi16
 
 #endif

@@ -66,6 +66,9 @@ KERNELS(DOT_TABLE)
 
 const fb_kernel_set SET = {
     .name = SET_NAME,
+#ifdef HAS_MASKS
+    .has_masks = true,
+#endif
     .tile_rows = TILE_ROWS,
     .tile_panels = {0, TILE_PANELS(1), TILE_PANELS(2), TILE_PANELS(3), TILE_PANELS(4), TILE_PANELS(5), TILE_PANELS(6)},
     .decoders = {

@@ -147,7 +147,7 @@ FB_INLINE vec turn_row(fb_decoder decoder, const turn *s, int row) {
         return vec_load_float16(s->bytes + 32 * row);
     case FB_DECODE_BF16:
     case FB_DECODE_TABLE:
-#ifdef HAS_MASKED_LOAD /* which frees the registers that would hold the pairs and the mask */
+#ifdef HAS_MASKS /* which frees the registers that would hold the pairs and the mask */
         if (row % 2 && decoder == FB_DECODE_BF16)
             return vec_load_upper_halves(s->bytes + 64 * (row / 2));
 #endif

@@ -59,14 +59,10 @@ FB_INLINE void add_bursts(fb_decoder decoder, int rows, int panels, const fb_pre
     }
 }
 
-/* With many rows, the sums may have left the cache since the last slice, and `out` was never in it. Its rows
- * need not start on a line, so this takes the lines in which the panels end. */
-FB_INLINE void prefetch_sums(int rows, int panels, int first, const fb_tile *tile) {
-    const fb_rows addend = tile->addend, sums = tile->sums;
-    for (int row = 0; row < rows; row++)
-        tile_prefetch_to_l2(panels, (uintptr_t)row_at(addend, row, first), 64);
-    for (int row = 0; sums.data != addend.data && row < rows; row++)
-        tile_prefetch_to_l2(panels, (uintptr_t)row_at(sums, row, first) + 63, 64);
+/* Rows need not start on a line, so this takes the lines in which the panels end. */
+FB_INLINE void prefetch_rows(int rows, int panels, uintptr_t address, ptrdiff_t stride) {
+    for (address += 63; rows > 0; rows--, address += stride * sizeof(float))
+        tile_prefetch_to_l2(panels, address, 64);
 }
 
 /* Takes every `spacing`-th panel from `first` on. */
@@ -86,8 +82,11 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, bool wi
     stage memory;
     const decoding_aids aids = aids_for(decoder, tile->table, &memory);
 
+    /* With many rows, the sums may have left the cache since the last slice. */
     if (in_bursts && tile->addend.stride)
-        prefetch_sums(rows, panels, first, tile);
+        prefetch_rows(rows, panels, (uintptr_t)row_at(tile->addend, 0, first), tile->addend.stride);
+    if (rows >= TILE_ROWS - 1 && is_dense(decoder) && plan.out)
+        prefetch_rows(TILE_ROWS, panels, plan.out + first * sizeof(vec), plan.out_stride);
 
     for (const fb_segment *segment = tile->segments; segment < tile->segments + tile->segment_count;
          segment++) {
@@ -104,7 +103,7 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, bool wi
             tile_order_lanes(&c);
 #endif
         tile_fold(rows, panels, first, spacing, &tile->scales, segment->scale_row, *segment->from,
-                  *segment->to, &c);
+                  *segment->to, 0, &c);
         if (segment->total)
             tile_add_to_total(rows, panels, first, spacing, segment, tile);
     }
@@ -131,6 +130,10 @@ FB_INLINE void multiply_rows(fb_decoder decoder, bool widens, int rows, int pane
                             interleaves ? passes : 1, tile);
     }
     int first = passes * width;
+    if (width > 3 && is_dense(decoder) && first + 3 == panels) {
+        multiply_panels(decoder, rows, 3, widens, false, first, 1, tile);
+        return;
+    }
     /* With six rows, a turn of four k by two panels makes clang load every activation first, and spill. */
     if (width > 2 && first + 2 <= panels && !(rows == 6 && is_half(decoder))) {
         multiply_panels(decoder, rows, 2, widens, false, first, 1, tile);

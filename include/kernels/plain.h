@@ -1,6 +1,15 @@
 /* The plain kernel; fb_plain states what it computes. It has no segments, decoding or prefetching, and loops
  * over the tiles itself, so a tile costs little more than its FMAs. */
 
+/* How many columns may be left for a tile at the edge. */
+#if defined(HAS_MASKS)
+enum { MOST_EDGE_COLS = TILE_PANELS(TILE_ROWS) * FB_PANEL - 1 };
+#elif defined(HAS_HALF_PANELS)
+enum { MOST_EDGE_COLS = FB_PANEL / 2 };
+#else
+enum { MOST_EDGE_COLS = 0 };
+#endif
+
 /* Compilers then drop the FMAs of the other half. */
 FB_INLINE void keep_first_halves(tile_sums *c) {
 #ifdef HAS_HALF_PANELS
@@ -15,17 +24,19 @@ FB_INLINE void keep_first_halves(tile_sums *c) {
 #endif
 }
 
-/* Multiplies the first panels of `p`, and moves it on past them. */
-FB_INLINE void plain_tile(int rows, int panels, bool only_half, fb_plain *p) {
+/* Multiplies the first panels of `p`, and moves it on past them. At the edge the last may be ragged, and
+ * without masks it has at most half of its columns. */
+FB_INLINE void plain_tile(int rows, int panels, bool is_edge, fb_plain *p) {
     cursor at = {
         .a = p->a, .a_stride = p->a_stride, .weights = p->weights, .weights_stride = p->panel_stride};
     tile_sums c;
     row_clear(&c.r0);
     c.r1 = c.r2 = c.r3 = c.r4 = c.r5 = c.r0;
     add_dense_operands(FB_DECODE_F32, rows, panels, p->depth, &at, &c);
-    if (only_half)
+    if (is_edge)
         keep_first_halves(&c);
-    tile_fold(rows, panels, 0, 1, &p->scales, 0, p->addend, p->sums, &c);
+    const int last_cols = is_edge ? p->cols - (panels - 1) * FB_PANEL : 0;
+    tile_fold(rows, panels, 0, 1, &p->scales, 0, p->addend, p->sums, last_cols, &c);
     fb_skip_panels(p, panels);
 }
 
@@ -33,17 +44,14 @@ FB_INLINE void plain_rows(int rows, fb_plain p) {
     if (rows > TILE_ROWS)
         return;
     const int width = TILE_PANELS(TILE_ROWS);
-#ifdef HAS_HALF_PANELS
-    const int least_cols = FB_PANEL / 2;
-#else
-    const int least_cols = 0;
-#endif
-    while (p.cols > (width - 1) * FB_PANEL + least_cols)
+    while (p.cols > MOST_EDGE_COLS)
         plain_tile(rows, width, false, &p);
-    if (width > 2 && p.cols > FB_PANEL)
-        plain_tile(rows, 2, false, &p);
-    if ((width > 1 || least_cols > 0) && p.cols > 0)
-        plain_tile(rows, 1, least_cols > 0, &p);
+    /* clang-format off */
+    if (width > 3 && p.cols > 3 * FB_PANEL) plain_tile(rows, 4, true, &p);
+    if (width > 2 && p.cols > 2 * FB_PANEL) plain_tile(rows, 3, true, &p);
+    if (width > 1 && p.cols > FB_PANEL) plain_tile(rows, 2, true, &p);
+    if (MOST_EDGE_COLS > 0 && p.cols > 0) plain_tile(rows, 1, true, &p);
+    /* clang-format on */
 }
 
 static void multiply_plain(const fb_plain *plain) {

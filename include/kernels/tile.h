@@ -141,33 +141,42 @@ typedef struct {
     tile_row scales;
     fb_rows from, to;
     ptrdiff_t apart;
+    int last_cols; /* an ISA with masks stores only so many lanes of the last panel, unless this is 0 */
 } folding;
 
-FB_INLINE void fold(vec chain, vec scale, const float *from, float *to) {
-    vec_store(to, vec_fma(chain, scale, vec_load(from)));
+FB_INLINE void fold(int panel, int panels, vec chain, vec scale, const folding *f) {
+    const vec sum = vec_fma(chain, scale, vec_load(f->from.data + panel * f->apart));
+#ifdef HAS_MASKS
+    if (panel == panels - 1 && f->last_cols) {
+        vec_store_first(f->to.data + panel * f->apart, f->last_cols, sum);
+        return;
+    }
+#else
+    (void)panels;
+#endif
+    vec_store(f->to.data + panel * f->apart, sum);
 }
 
 /* clang-format off */
 FB_INLINE void row_fold(int panels, const tile_row *c, folding *f) {
-    const float *x = f->from.data;
-    float *y = f->to.data;
-    fold(c->p0, f->scales.p0, x, y);
-    if (panels > 1) fold(c->p1, f->scales.p1, x + f->apart, y + f->apart);
-    if (panels > 2) fold(c->p2, f->scales.p2, x + 2 * f->apart, y + 2 * f->apart);
-    if (panels > 3) fold(c->p3, f->scales.p3, x + 3 * f->apart, y + 3 * f->apart);
+    fold(0, panels, c->p0, f->scales.p0, f);
+    if (panels > 1) fold(1, panels, c->p1, f->scales.p1, f);
+    if (panels > 2) fold(2, panels, c->p2, f->scales.p2, f);
+    if (panels > 3) fold(3, panels, c->p3, f->scales.p3, f);
     f->from.data += f->from.stride;
     f->to.data += f->to.stride;
 }
 
 /* Ends a segment, for every `spacing`-th panel from `first` on. */
 FB_INLINE void tile_fold(int rows, int panels, int first, int spacing, const fb_strips *scales, int scale_row,
-                         fb_rows from, fb_rows to, const tile_sums *c) {
+                         fb_rows from, fb_rows to, int last_cols, const tile_sums *c) {
     const float *scale = strip_at(scales, scale_row, first);
     const ptrdiff_t scale_stride = spacing * scales->panel_stride;
     folding f;
     f.from = (fb_rows){row_at(from, 0, first), from.stride};
     f.to = (fb_rows){row_at(to, 0, first), to.stride};
     f.apart = spacing * FB_PANEL;
+    f.last_cols = last_cols;
     f.scales.p0 = f.scales.p1 = f.scales.p2 = f.scales.p3 = vec_load(scale);
     if (panels > 1) f.scales.p1 = vec_load(scale + scale_stride);
     if (panels > 2) f.scales.p2 = vec_load(scale + 2 * scale_stride);

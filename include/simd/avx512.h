@@ -9,7 +9,7 @@
 /* 24 sums, four vectors of weights and an activation nearly fill the 32 registers. */
 #define TILE_ROWS 6
 #define TILE_PANELS(rows) 4
-#define HAS_MASKED_LOAD
+#define HAS_MASKS
 /* A widened slice is too large for L1, so decoding it again pays for several tiles. */
 #define MOST_ROWS_IN_REGISTERS(decoder)                                                                      \
     ((decoder) == FB_DECODE_F16 || (decoder) == FB_DECODE_BF16 ? 30 : MOST_FP8_ROWS)
@@ -64,7 +64,13 @@ FB_PRIMITIVE vec vec_if_greater_bits(vec a, vec b, vec yes, vec no) {
 FB_PRIMITIVE vec vec_load_u8(const void *p) { return from_bits(_mm512_cvtepu8_epi32(load_16_bytes(p))); }
 FB_PRIMITIVE vec vec_load_u16(const void *p) { return from_bits(_mm512_cvtepu16_epi32(load_32_bytes(p))); }
 /* The lower 16 bits of each lane become zero. */
-FB_PRIMITIVE vec vec_load_upper_halves(const void *p) { return from_bits(_mm512_maskz_loadu_epi16(0xaaaaaaaau, p)); }
+FB_PRIMITIVE vec vec_load_upper_halves(const void *p) {
+    return from_bits(_mm512_maskz_loadu_epi16(0xaaaaaaaau, p));
+}
+/* Stores `count` lanes, 1 to 16, and touches no memory beyond them. */
+FB_PRIMITIVE void vec_store_first(void *p, int count, vec x) {
+    _mm512_mask_storeu_ps(p, (__mmask16)((1u << count) - 1), x);
+}
 FB_PRIMITIVE void vec_store_u8(void *p, vec x) {
     _mm_storeu_si128((__m128i *)p, _mm512_cvtepi32_epi8(bits(x)));
 }

@@ -39,7 +39,7 @@ def product_in_order(a, codes, scale, block):
     depth, weights = len(codes), wide(codes)
     scales = np.ones(codes.shape) if block is None else expand(scale, block, codes.shape)
     block_depth = max(depth, 1) if block is None else block_sizes(block, codes.shape)[0]
-    if block_depth >= depth >= 16 * codes.shape[1] > 0 and codes.shape[1] <= 4:
+    if block_depth >= depth >= 16 * codes.shape[1] > 0 and codes.shape[1] <= 8:
         return narrow_product_in_order(a, weights) * scales[0].astype(np.float32)
     if block_depth < depth and block_depth % TUNED_BLOCK:
         weights, scales, block_depth = (weights * scales).astype(np.float32), np.ones(codes.shape), depth

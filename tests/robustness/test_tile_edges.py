@@ -51,12 +51,12 @@ def test_every_small_shape_fills_out_and_nothing_around_it(isa, rng, kind):
 def test_shapes_around_the_larger_blocks_fill_out_and_nothing_around_it(isa, rng, kind):
     factors = itertools.islice(itertools.cycle(ALPHAS_AND_BETAS), WEIGHT_KINDS.index(kind), None)
     shapes = [
-        *((m, 17, 261) for m in around(36, 252, 384)),
+        *((m, 17, 261) for m in around(12, 24, 30, 36, 252, 504)),
         *((7, n, k) for n in around(48, 128, 256, 1024) for k in (3, 65)),
         *((m, n, 37) for n in around(128, 208, 1024, 1136) for m in (1, 2)),
         *((m, 17, k) for k in around(64, 128, 512, 1024) for m in (1, 130)),
         *((m, n, k) for k in around(2048, 4096) for m, n in [(2, 17), (5, 3)]),
-        *((5, n, k) for n in range(1, 6) for k in around(16 * n)),
+        *((5, n, k) for n in range(1, 10) for k in around(16 * n)),
     ]
     for m, n, k in shapes:
         packed, weights = exact_weights(rng, (k, n), kind)
@@ -71,12 +71,25 @@ def test_many_rows_by_a_small_matrix_fill_out_and_nothing_around_it(isa, rng, ki
         *((m, n, k) for n in range(1, 82) for m, k in [(13, 5), (97, 7)]),
         *((m, 41, 11) for m in [*range(1, 26), *around(96, 192)]),
         *((25, n, k) for n in around(512) for k in (1, 32)),
-        *((260, n, k) for n, k in [(7, 513), (255, 258), (258, 255), (256, 256)]),
+        *((260, n, k) for n, k in [(7, 513), (9, 513), (255, 258), (258, 255), (256, 256)]),
     ]
     for m, n, k in shapes:
         packed, weights = exact_weights(rng, (k, n), kind)
         a = small_integers(rng, (m, k))
         check_inside_a_frame(a, packed, wide(a) @ weights, 0, alpha, 0)
+
+
+@pytest.mark.parametrize("rows", [5, 6, 13])
+def test_sums_pass_between_slabs_that_decode_in_different_ways(isa, rng, rows):
+    """Huge activations, met by zero weights, rule out the quickest decoders for part of K."""
+    codes, a = small_integers(rng, (27_000, 100), "float8_e4m3fn"), small_integers(rng, (rows, 27_000))
+    for k in (0, -1):
+        codes[k], a[:, k] = 0, 0
+    packed, expected = fb.pack(codes), wide(a) @ wide(codes)
+    for k in (0, -1):
+        spiked = a.copy()
+        spiked[:, k] = 2.0**125
+        assert_array_equal(fb.packed_gemm(spiked, packed, threads=1), expected)
 
 
 def test_padding_never_changes_the_sign_of_a_zero(isa):
