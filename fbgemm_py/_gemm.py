@@ -52,14 +52,20 @@ def packed_gemm(
     is not zero. `precision="bfloat16"` permits rounding `a` and using the CPU's bfloat16 instructions.
     `threads` defaults to `get_num_threads()`. The GIL is released.
     """
+    is_plain = out is None and activation is None and out_dtype is None and threads is None
+    if is_plain and alpha is _ONE and beta is _ZERO and precision is _FULL and type(a) is ndarray:
+        try:
+            if bias is None:
+                return gemm(a, b._native)
+            if type(bias) is ndarray:
+                return gemm(a, b._native, None, 0, bias)
+        except (AttributeError, TypeError, ValueError):
+            pass  # the long way converts the arguments, or explains what is wrong with them
+
     if not isinstance(b, PackedMatrix):
         raise TypeError(f"b is a {type(b).__name__}, but must be a PackedMatrix; make one with pack(b)")
     if type(a) is not ndarray or a.dtype.type not in READABLE_TYPES:
         a = as_array(a, "a")
-    is_plain = out is None and activation is None and out_dtype is None and threads is None
-    if is_plain and alpha is _ONE and beta is _ZERO and precision is _FULL:
-        return gemm(a, b._native) if bias is None else gemm(a, b._native, None, 0, as_array(bias, "bias"))
-
     if bias is not None:
         bias = as_array(bias, "bias")
     if type(alpha) is not float:

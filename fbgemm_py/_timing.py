@@ -14,7 +14,6 @@ Name = TypeVar("Name", bound=Hashable)
 
 COLD_BYTES = 256 * 2**20
 _TURN_SECONDS = 0.003
-_FEWEST_ROUNDS = 5
 _LONG_CALL_SECONDS = 0.1  # beside which refilling the caches is negligible
 
 
@@ -46,7 +45,9 @@ def _turn_timer(calls: Calls) -> Callable[[], float]:
     return take_turn
 
 
-def median_seconds(contenders: Mapping[Name, Calls], seconds: float, settle: float = 0) -> dict[Name, float]:
+def median_seconds(
+    contenders: Mapping[Name, Calls], seconds: float, settle: float = 0, fewest_rounds: int = 5
+) -> dict[Name, float]:
     """Each contender's median time for a call, over interleaved rounds that last about `seconds` in all.
 
     A turn is slower after some contenders than after others, so each round has an order of its own.
@@ -57,7 +58,7 @@ def median_seconds(contenders: Mapping[Name, Calls], seconds: float, settle: flo
     order = random.Random(0)
     deadline = time.perf_counter() + seconds
     for rounds in itertools.count():
-        if rounds >= _FEWEST_ROUNDS and time.perf_counter() > deadline:
+        if rounds >= fewest_rounds and time.perf_counter() > deadline:
             break
         for name, take_turn in order.sample(list(timers.items()), len(timers)):
             if settle:

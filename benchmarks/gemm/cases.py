@@ -1,5 +1,9 @@
 """The shapes, and who is timed on each."""
 
+import math
+import random
+from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 E4M3 = "e4m3fn"
@@ -38,6 +42,16 @@ _TYPES = (E4M3, *OTHER_FP8, *BLOCKED, "e4m3fn large a", "e4m3fn huge a", "fp16",
 _FUSED = ("fp32", "fp32 bias gelu", E4M3, "e4m3fn bias gelu")
 _THREADED = tuple(f"{name} threads={count}" for name in ("fp32", E4M3) for count in (1, 2))
 
+
+def _random_shapes() -> Iterator[tuple[int, int, int]]:
+    """Sizes that nobody chose: log-uniform, with 10^4 to 4 * 10^8 multiplications."""
+    draw = random.Random(0)
+    while True:
+        m, n, k = (int(math.exp(draw.uniform(0, math.log(most)))) for most in (2048, 8192, 8192))
+        if 1e4 <= m * n * k <= 4e8:
+            yield m, n, k
+
+
 CASES = [
     *(Case("512x512", m, 512, 512) for m in (1, 2, 4, 8, 16, 32, 64, 128)),
     *(
@@ -48,6 +62,7 @@ CASES = [
     ),
     *(Case("types", m, 4096, 4096, _TYPES, cold=m <= 64) for m in _ROWS),
     *(Case(group, *shape) for group, shapes in _AWKWARD.items() for shape in shapes),
+    *(Case("random", *shape, (*FP32_PEERS, "fp32")) for shape in islice(_random_shapes(), 80)),
     Case("call", 1, 64, 64, ("NumPy", "fp32", E4M3)),
     *(Case("fused", m, 3072, 768, _FUSED) for m in (1, 16, 128)),
     *(

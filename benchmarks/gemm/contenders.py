@@ -129,7 +129,7 @@ CONTENDERS = {
     "e4m3fn 128x128": _ours(_E4M3, (128, 128)),
     "e4m3fn 32x1": _ours(_E4M3, (32, 1)),
     "e4m3fn large a": _with_activations_times(2.0**10, _ours(_E4M3)),
-    # These rule out the shift decoder, so this times the one that Intel's AVX2 CPUs use.
+    # These rule out the shift decoder, so on AMD's AVX2 CPUs this times the half decoder.
     "e4m3fn huge a": _with_activations_times(2.0**30, _ours(_E4M3)),
     "fp32 bias gelu": _with_bias_and_gelu(_ours("float32")),
     "e4m3fn bias gelu": _with_bias_and_gelu(_ours(_E4M3)),

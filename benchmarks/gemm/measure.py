@@ -20,6 +20,8 @@ from .cases import CASES, Case
 from .contenders import CONTENDERS
 from .limits import peak_calls, read_calls, two_thread_peak_calls
 
+_ROUNDS = 11  # at least; with fewer, the medians of long calls follow the host's other guests
+
 
 class Weights:
     """One matrix and every contender's copies of it, kept while consecutive cases share it."""
@@ -60,7 +62,7 @@ def _time_case(case: Case, weights: Weights, seconds: float, avx2: bool) -> dict
         elif CONTENDERS[name].can_run and (CONTENDERS[name].can_be_held_to_avx2 or not avx2):
             calls[name] = [CONTENDERS[name].bind(a, copy) for copy in weights.copies(name, case)]
             _check(name, case, calls[name][0](), product)
-    times = {name: time * 1e6 for name, time in median_seconds(calls, seconds).items()}
+    times = {name: time * 1e6 for name, time in median_seconds(calls, seconds, fewest_rounds=_ROUNDS).items()}
     return {"group": case.group, "m": case.m, "n": case.n, "k": case.k, "cold": case.cold, "us": times}
 
 
@@ -74,7 +76,7 @@ def _conversions(seconds: float) -> dict[str, Any]:
         "pack C": [partial(fb.pack, b, fp8)],
         "pack F": [partial(fb.pack, b.T, fp8)],
     }
-    times = {name: time * 1e6 for name, time in median_seconds(calls, seconds).items()}
+    times = {name: time * 1e6 for name, time in median_seconds(calls, seconds, fewest_rounds=_ROUNDS).items()}
     tracemalloc.start()
     packed = [fb.pack(b, fp8, block=block) for block in ("channel", "tensor", (128, 128))]
     temporary_bytes = tracemalloc.get_traced_memory()[1]

@@ -35,7 +35,7 @@ def _group(name: str, fewest: int = 1, most: int = 10**9) -> Callable[[Row], boo
 
 
 def _beside_peers(fewest: int = 1) -> Callable[[Row], bool]:
-    return lambda row: "torch" in row["us"] and row["m"] >= fewest
+    return lambda row: "torch" in row["us"] and row["group"] != "random" and row["m"] >= fewest
 
 
 _TWO_AND_ONE = [(f"{name} threads=2", f"{name} threads=1") for name in ("fp32", E4M3)]
@@ -51,12 +51,13 @@ _GOALS = [
     ("other fp8 types / e4m3fn", _group("types"), [(name, E4M3) for name in OTHER_FP8], 1),
     *((f"{name} blocks / per channel", _group("types"), [(name, E4M3)], 1) for name in BLOCKED),
     ("e4m3fn, activations of 2^10 / of 1", _group("types"), [("e4m3fn large a", E4M3)], 1),
-    ("e4m3fn, half decoder / shift decoder", _group("types"), [("e4m3fn huge a", E4M3)], 1),
+    ("e4m3fn, activations of 2^30 / of 1", _group("types"), [("e4m3fn huge a", E4M3)], 1),
     *(
         (f"{name}, M=1, cold / read bandwidth", _group("types", 1, 1), [(name, "read")], 2)
         for name in ("fp16", "bf16")
     ),
-    ("fp32 / fastest fp32 peer, every shape", _beside_peers(), [("fp32", "peer")], 1),
+    ("fp32 / fastest fp32 peer, listed shapes", _beside_peers(), [("fp32", "peer")], 1),
+    ("fp32 / fastest fp32 peer, random shapes", _group("random"), [("fp32", "peer")], 1),
     ("fp32, M=512, model layers / FMA peak", _beside_peers(512), [("fp32", "peak")], 1),
     ("e4m3fn, M of 64 and more / our fp32", _beside_peers(64), [(E4M3, "fp32")], 1),
     (
