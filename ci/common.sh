@@ -95,6 +95,13 @@ copy_sources() {
         tar -C "$ROOT" --null -T - -cf - | tar -C "$1" -xf -
 }
 
+# For pytest's -k, where readme.sh's run of every kernel set is enough: the widest sets, and the bits of all.
+widest_sets() {
+    local others=generic
+    if grep -qsw avx512vl /proc/cpuinfo; then others="generic or avx2"; fi
+    echo "not ($others) or recorded_bits"
+}
+
 only_on_x86() {
     if [ "$(uname -m)" != x86_64 ]; then
         echo "LEFT OUT: $1 needs an x86-64 host"

@@ -42,11 +42,16 @@ compile_core() {
     done
 }
 
-# build_extension COMPILER [FLAG]... builds the copy's extension, with every set that this CPU can run.
+# build_extension COMPILER [FLAG]... builds the copy's extension, with `generic` and one more set: the one
+# that FBGEMM_CI_SET names, or else the narrowest, which compiles quickest.
 build_extension() {
-    local compiler=$1 sets
+    local compiler=$1 runnable sets name
     shift
-    sets=$(runnable_sets)
+    runnable=$(runnable_sets)
+    sets=$(printf '%s\n' "${FBGEMM_CI_SET:-$(tail -n 2 <<<"$runnable" | head -n 1)}" generic | uniq)
+    for name in $runnable; do
+        grep -qx "$name" <<<"$sets" || sed -i "/{&fb_set_$name,/d" csrc/dispatch.c
+    done
     compile_core objects "$sets" "$compiler" "$@"
     "$PYTHON" -m cython fbgemm_py/_kernels.pyx -o kernels.c
     "$compiler" "${C_FLAGS[@]}" -O0 "$@" -shared "${LINK_FLAGS[@]}" kernels.c objects/*.o -lm \

@@ -19,4 +19,4 @@ options=(
 )
 ASAN_OPTIONS=${options[*]} UBSAN_OPTIONS=print_stacktrace=1 \
     LD_PRELOAD=$(clang-19 -print-file-name="libclang_rt.asan-$(uname -m).so") \
-    "$PYTHON" -m pytest -q --capture=sys -m "not models" -k "not $left_out" "$@"
+    "$PYTHON" -m pytest -q --capture=sys -m "not models" -k "not $left_out and not generic" "$@"

@@ -55,4 +55,4 @@ windows_python -m pip install -q --no-index --no-deps --force-reinstall --no-war
 
 windows_python -m fbgemm_py info
 windows_python -c "import fbgemm_py; assert 'avx2' in fbgemm_py.available_isas()"
-windows_python "${PYTEST[@]}" -rfEs "Z:$ROOT/tests" "$@"
+windows_python "${PYTEST[@]}" -rfEs -k "$(widest_sets)" "Z:$ROOT/tests" "$@"

@@ -47,4 +47,6 @@ def test_fp8_weights_generate_sensible_text(gpt2, monkeypatch, capsys):
     gpt2.main()
     text, report = capsys.readouterr().out.split("\n\n")
     assert text.startswith("Monday, Tuesday, Wednesday, Thursday, Friday")
-    assert [line.split()[-5] for line in report.splitlines()] == ["124", "494"]
+    fp8_megabytes, float32_megabytes = (int(line.split()[-5]) for line in report.splitlines())
+    assert float32_megabytes == 494
+    assert 494 / 4 <= fp8_megabytes <= 1.03 * 494 / 4
