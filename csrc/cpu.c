@@ -1,7 +1,7 @@
 #include "cpu.h"
 
 /* The L2 size stands where the CPU does not tell. Arm cores take subnormals at full speed. */
-fb_cpu_info fb_cpu = {.fast_subnormals = true, .l2_bytes = 1 << 20};
+fb_cpu_info fb_cpu = {.fast_subnormals = true, .l2_bytes = 1 << 20, .bytes_in_flight = 2048};
 
 #ifdef FB_X86
 #include <immintrin.h>
@@ -68,10 +68,13 @@ static unsigned detect_features(void) {
     return features;
 }
 
-static bool is_amd_zen(void) {
-    uint32_t signature = cpuid(1, 0).eax;
-    uint32_t family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
-    return memcmp(&(uint32_t){cpuid(0, 0).ebx}, "Auth", 4) == 0 && family >= 0x17;
+enum { ZEN = 0x17, ZEN_5 = 0x1a };
+
+/* 0 for another maker's CPU. */
+static uint32_t amd_family(void) {
+    const uint32_t signature = cpuid(1, 0).eax;
+    const bool is_amd = memcmp(&(uint32_t){cpuid(0, 0).ebx}, "Auth", 4) == 0;
+    return is_amd ? (signature >> 8 & 0xf) + (signature >> 20 & 0xff) : 0;
 }
 
 /* Leaf 4 is Intel's list of caches. The older leaf, which AMD has too, can say 256 KiB for a Xeon's 1 MiB. */
@@ -88,7 +91,9 @@ static int64_t l2_bytes(void) {
 
 void fb_detect_cpu(void) {
     fb_cpu.features = detect_features();
-    fb_cpu.fast_subnormals = is_amd_zen();
+    fb_cpu.fast_subnormals = amd_family() >= ZEN;
+    if (amd_family() >= ZEN_5)
+        fb_cpu.bytes_in_flight = 8192;
     if (l2_bytes() > 0)
         fb_cpu.l2_bytes = l2_bytes();
     for (uint32_t part = 0; part < 3; part++) {

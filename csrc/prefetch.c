@@ -11,7 +11,7 @@ enum { BURST_LINES = 16, PANEL_BURST_LINES = 8, SHORTEST_BURST = 64 };
  * memory do better with less. */
 static int64_t stream_distance(const fb_worker *worker, int panels) {
     const int rows = worker->slab.window.rows, size = fb_formats[worker->product->b->type].size;
-    const int bytes = size == 4 || (size == 2 && rows == 1) ? 1024 : 2048;
+    const int bytes = fb_cpu.bytes_in_flight / (size == 4 || (size == 2 && rows == 1) ? 2 : 1);
     return fb_div(bytes, fb_min(panels, worker->set->tile_panels[rows]));
 }
 
