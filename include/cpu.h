@@ -14,7 +14,7 @@ enum {
 typedef struct {
     unsigned features;
     bool fast_subnormals; /* FMA takes subnormal operands at full speed */
-    int bytes_in_flight; /* how much prefetching it takes to keep memory busy */
+    int bytes_in_flight;  /* how much prefetching it takes to keep memory busy */
     int64_t l2_bytes;
     char name[49];
 } fb_cpu_info;
