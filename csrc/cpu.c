@@ -92,6 +92,8 @@ static int64_t l2_bytes(void) {
 void fb_detect_cpu(void) {
     fb_cpu.features = detect_features();
     fb_cpu.fast_subnormals = amd_family() >= ZEN;
+    const bool is_ice_lake_or_later = !amd_family() && fb_cpu.features & FB_CPU_VBMI;
+    fb_cpu.likes_many_streams = fb_cpu.slow_tables = is_ice_lake_or_later;
     if (amd_family() >= ZEN_5)
         fb_cpu.bytes_in_flight = 8192;
     if (l2_bytes() > 0)

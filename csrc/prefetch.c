@@ -23,6 +23,15 @@ static bool wants_second_stream(const fb_worker *worker) {
            b->n * b->k > fb_cpu.l2_bytes && b->k >= FB_CHUNK;
 }
 
+/* The same goes for eight streams beside four on some CPUs. The loss from L3 is then a twentieth. */
+static bool wants_split_chunks(const fb_worker *worker) {
+    const fb_matrix *b = worker->product->b;
+    const int size = fb_formats[b->type].size;
+    return fb_cpu.likes_many_streams && b->n * b->k * size > fb_cpu.l2_bytes && b->k >= FB_CHUNK &&
+           b->grid_rows <= 1 &&
+           (size == 4 || (size == 2 && worker->slab.window.rows <= FB_MOST_TWO_STREAM_ROWS));
+}
+
 /* It stays within the matrix, since each prefetch from a page that is not mapped walks the page tables. */
 static uintptr_t next_slice(const fb_worker *worker, int64_t panel, int panels, int64_t end) {
     const fb_matrix *b = worker->product->b;
@@ -67,13 +76,18 @@ static void aim_at_out(const fb_worker *worker, int64_t panel, fb_prefetch *pref
 
 static void aim_stream(const fb_worker *worker, int64_t panel, int panels, int64_t k, int64_t end,
                        fb_prefetch *prefetch) {
+    const uintptr_t here = (uintptr_t)fb_panel_at(worker->product->b, panel, k);
     if (wants_second_stream(worker)) {
         prefetch->address = next_slice(worker, panel, 1, end);
         prefetch->second_line = fb_ceil_div(end - k, FB_STEP) * prefetch->step / 2;
         prefetch->step /= 2;
+    } else if (wants_split_chunks(worker)) {
+        /* One stream for each half of the chunk that starts a little over half a chunk ahead. */
+        prefetch->step /= 2;
+        prefetch->second_line = prefetch->leap = prefetch->step * (FB_CHUNK / FB_STEP);
+        prefetch->address = here + (uintptr_t)(prefetch->leap + prefetch->leap / 4);
     } else {
-        prefetch->address =
-            (uintptr_t)fb_panel_at(worker->product->b, panel, k) + (uintptr_t)stream_distance(worker, panels);
+        prefetch->address = here + (uintptr_t)stream_distance(worker, panels);
     }
 }
 

@@ -15,6 +15,8 @@ typedef struct {
     unsigned features;
     bool fast_subnormals; /* FMA takes subnormal operands at full speed */
     int bytes_in_flight;  /* how much prefetching it takes to keep memory busy */
+    bool likes_many_streams;
+    bool slow_tables; /* vpermi2b takes three operations */
     int64_t l2_bytes;
     char name[49];
 } fb_cpu_info;

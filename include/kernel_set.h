@@ -8,6 +8,7 @@
 enum {
     FB_MAX_ROWS = 6,
     FB_WIDENING_ROWS = 4,
+    FB_MOST_TWO_STREAM_ROWS = 4,
     FB_PEAK_ROWS = 4,
     FB_QUANTIZE_ROWS = 8,
     FB_MAX_DEPTH = 8 * FB_CHUNK, /* of a slice */
@@ -28,12 +29,13 @@ typedef struct {
 
 /* What a tile prefetches in each panel, from `address` on.
  *
- * It moves on by `step` for each FB_STEP of k. The dense decoders read two lines at a time, and prefetch
- * `address + second_line` as well. If `burst_depth` is not 0, they may instead fetch `burst_lines` lines
- * before every `burst_depth` operands, which leaves fewer instructions in the inner loop. */
+ * It moves on by `step` for each FB_STEP of k. The dense decoders read two lines at a time. They, and 16-bit
+ * ones with up to FB_MOST_TWO_STREAM_ROWS, prefetch `address + second_line` as well, and move on by `leap`
+ * after each segment. If `burst_depth` is not 0, the dense ones may instead fetch `burst_lines` lines before
+ * every `burst_depth` operands, which leaves fewer instructions in the inner loop. */
 typedef struct {
     uintptr_t address; /* may lie beyond the matrix, so it is no pointer */
-    ptrdiff_t step, second_line, panel_stride;
+    ptrdiff_t step, second_line, leap, panel_stride;
     int burst_depth, burst_lines;
     uintptr_t out; /* where the next tile's result will go, if that is worth fetching */
     ptrdiff_t out_stride;

@@ -16,6 +16,11 @@ FB_INLINE void tile_prefetch_to_l2(int panels, uintptr_t ahead, ptrdiff_t stride
 }
 /* clang-format on */
 
+FB_INLINE bool prefetches_twice(fb_decoder decoder, int rows) {
+    const bool is_16_bits = decoder == FB_DECODE_F16 || decoder == FB_DECODE_BF16;
+    return is_dense(decoder) || (is_16_bits && rows <= FB_MOST_TWO_STREAM_ROWS);
+}
+
 /* Prefetches as it goes. */
 FB_INLINE void add_turns(fb_decoder decoder, int rows, int panels, bool widens, const fb_prefetch *plan,
                          const decoding_aids *aids, int operands, cursor *at, tile_sums *c) {
@@ -24,7 +29,7 @@ FB_INLINE void add_turns(fb_decoder decoder, int rows, int panels, bool widens, 
         tile_turn s;
         tile_load(decoder, rows, panels, at, aids, &s);
         tile_prefetch(panels, at->ahead, plan->panel_stride);
-        if (is_dense(decoder))
+        if (prefetches_twice(decoder, rows))
             tile_prefetch(panels, at->ahead + plan->second_line, plan->panel_stride);
         at->ahead += step;
         tile_add_pair(decoder, rows, panels, widens, 0, at, &s, c);
@@ -98,6 +103,8 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, bool wi
         else
             add_turns(decoder, rows, panels, widens, &plan, &aids, operands_in(decoder, segment->steps), &at,
                       &c);
+        if (prefetches_twice(decoder, rows) && !in_bursts)
+            at.ahead += plan.leap;
 #ifdef SHIFT_REORDERS_LANES
         if (is_shift(decoder == FB_DECODE_F32 ? tile->widened_by : decoder))
             tile_order_lanes(&c);
