@@ -77,16 +77,17 @@ static uint32_t amd_family(void) {
     return is_amd ? (signature >> 8 & 0xf) + (signature >> 20 & 0xff) : 0;
 }
 
-/* Leaf 4 is Intel's list of caches. The older leaf, which AMD has too, can say 256 KiB for a Xeon's 1 MiB. */
-static int64_t l2_bytes(void) {
+/* Leaf 4 is Intel's list of caches. The older leaves, which AMD has, can say 256 KiB for a Xeon's 1 MiB. */
+static int64_t data_cache_bytes(uint32_t level) {
     for (uint32_t index = 0; index < 8; index++) {
         const registers cache = cpuid(4, index);
         const int64_t ways = (cache.ebx >> 22) + 1, partitions = (cache.ebx >> 12 & 0x3ff) + 1;
         const int64_t line = (cache.ebx & 0xfff) + 1, sets = (int64_t)cache.ecx + 1;
-        if ((cache.eax >> 5 & 7) == 2)
+        const bool holds_data = cache.eax & 1;
+        if ((cache.eax >> 5 & 7) == level && holds_data)
             return ways * partitions * line * sets;
     }
-    return (int64_t)(cpuid(0x80000006u, 0).ecx >> 16) * 1024;
+    return (int64_t)(level == 1 ? cpuid(0x80000005u, 0).ecx >> 24 : cpuid(0x80000006u, 0).ecx >> 16) * 1024;
 }
 
 void fb_detect_cpu(void) {
@@ -96,8 +97,9 @@ void fb_detect_cpu(void) {
     fb_cpu.likes_many_streams = fb_cpu.slow_tables = is_ice_lake_or_later;
     if (amd_family() >= ZEN_5)
         fb_cpu.bytes_in_flight = 8192;
-    if (l2_bytes() > 0)
-        fb_cpu.l2_bytes = l2_bytes();
+    fb_cpu.l1_ways = (int)(data_cache_bytes(1) / 4096); /* on x86, a way is a page */
+    if (data_cache_bytes(2) > 0)
+        fb_cpu.l2_bytes = data_cache_bytes(2);
     for (uint32_t part = 0; part < 3; part++) {
         registers text = cpuid(0x80000002u + part, 0);
         memcpy(fb_cpu.name + sizeof text * part, &text, sizeof text);

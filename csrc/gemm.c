@@ -1,6 +1,7 @@
 /* The loops of a product; gemm.h names them. */
 #include "gemm.h"
 #include "atomic.h"
+#include "cpu.h"
 #include "pool.h"
 
 typedef char scratch_is_large_enough[sizeof(fb_gemm_scratch) <= FB_SCRATCH_BYTES ? 1 : -1];
@@ -135,6 +136,17 @@ static void run_tasks(void *context, void *scratch) {
     }
 }
 
+/* Slow tables still win for a row or two, and for few columns, since they need no gain. With many rows, the
+ * decoder hardly matters. */
+static const fb_kernel_set *quickest_set(const fb_kernel_set *set, const fb_product *product) {
+    const fb_decoder other = fb_formats[product->b->type].general.decoder;
+    const bool suits_halves = fb_cpu.slow_tables && set->without_tables && !product->allow_bfloat16 &&
+                              (other == FB_DECODE_E4_HALF || other == FB_DECODE_E5_HALF) &&
+                              product->b->n >= 128 && product->a.rows > 2 &&
+                              product->a.rows <= set->without_tables->decoders[other].most_rows;
+    return suits_halves ? set->without_tables : set;
+}
+
 bool fb_gemm(const fb_kernel_set *set, const fb_product *product) {
     if (!product->a.rows || !product->b->n)
         return true;
@@ -142,7 +154,7 @@ bool fb_gemm(const fb_kernel_set *set, const fb_product *product) {
     if (!scratch)
         return false;
     shared_job job;
-    job.set = set;
+    job.set = quickest_set(set, product);
     job.product = product;
     job.plan = fb_plan_product(set, product);
     job.next_unit = 0;

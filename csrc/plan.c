@@ -26,6 +26,18 @@ static int64_t row_blocks_for_threads(int64_t rows, int64_t groups, int threads)
     return needed * fb_max(1, fb_min(wanted, rows / CHEAP_BLOCK_ROWS) / needed);
 }
 
+/* Tall blocks read the weights less often. But float32 needs no decoding, so reading it again can be cheaper
+ * than keeping sums between slabs. With few columns the time goes into reading `a`, which suits few rows. */
+static int64_t most_block_rows(const fb_matrix *b, int64_t slab_floats) {
+    const int64_t tallest = fb_min(slab_floats / FB_CHUNK, FB_MAX_BLOCK_ROWS);
+    if (b->type != FB_FLOAT32 || b->k <= FB_CHUNK || b->is_narrow)
+        return tallest;
+    if (b->n <= FB_GROUP * FB_PANEL && b->k * fb_round_up(b->n, FB_PANEL) * 4 <= fb_cpu.l2_bytes / 2)
+        return 48;
+    const int64_t with_all_of_k = fb_div(slab_floats, fb_round_up(b->k, FB_CHUNK));
+    return with_all_of_k >= 120 ? fb_min(with_all_of_k, tallest) : tallest;
+}
+
 fb_plan fb_plan_product(const fb_kernel_set *set, const fb_product *product) {
     const int64_t rows = product->a.rows;
     const double work = work_of(product);
@@ -40,7 +52,7 @@ fb_plan fb_plan_product(const fb_kernel_set *set, const fb_product *product) {
     /* The slab gets half of L2; weights and sums stream through the rest. */
     const int64_t slab_floats = fb_min(fb_max(fb_cpu.l2_bytes / 8, 32 * 1024), FB_SLAB_FLOATS);
     const int64_t most_rows =
-        fb_div(fb_min(slab_floats / FB_CHUNK, FB_MAX_BLOCK_ROWS), set->tile_rows) * set->tile_rows;
+        fb_div(most_block_rows(product->b, slab_floats), set->tile_rows) * set->tile_rows;
     int64_t row_blocks = fb_ceil_div(rows, most_rows);
     if (plan.threads > 1)
         row_blocks = fb_max(row_blocks, row_blocks_for_threads(rows, plan.groups, plan.threads));

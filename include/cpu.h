@@ -17,6 +17,7 @@ typedef struct {
     int bytes_in_flight;  /* how much prefetching it takes to keep memory busy */
     bool likes_many_streams;
     bool slow_tables; /* vpermi2b takes three operations */
+    int l1_ways;      /* 0 if unknown */
     int64_t l2_bytes;
     char name[49];
 } fb_cpu_info;

@@ -142,6 +142,7 @@ typedef struct {
 
 struct fb_kernel_set {
     const char *name;
+    const fb_kernel_set *without_tables; /* the same bits by other decoders; NULL if this has no tables */
     bool has_masks;
     int tile_rows;                    /* the tallest tile */
     int tile_panels[FB_MAX_ROWS + 1]; /* the best width for each height */

@@ -66,6 +66,9 @@ KERNELS(DOT_TABLE)
 
 const fb_kernel_set SET = {
     .name = SET_NAME,
+#ifdef HAS_TABLE
+    .without_tables = &SET_WITHOUT_TABLES,
+#endif
 #ifdef HAS_MASKS
     .has_masks = true,
 #endif

@@ -57,6 +57,15 @@ FB_INLINE void add_totals(const tile_row *c, dot_places at, float *sums, ptrdiff
     /* clang-format on */
 }
 
+/* Rows seldom start on a line, and a load across two lines is slow unless both are in L1. */
+FB_INLINE void prefetch_runs(dot_runs a, ptrdiff_t k) {
+    const uintptr_t ahead = k * sizeof(float) + 256;
+    prefetch((uintptr_t)a.r0 + ahead);
+    prefetch((uintptr_t)a.r1 + ahead);
+    prefetch((uintptr_t)a.r2 + ahead);
+    prefetch((uintptr_t)a.r3 + ahead);
+}
+
 /* For `count` runs of `few`, from `first` on. */
 FB_INLINE void dot_tile(int count, int first, const fb_dots *d, vec mask, dot_runs a, dot_places at) {
     fb_runs few = d->few;
@@ -64,8 +73,10 @@ FB_INLINE void dot_tile(int count, int first, const fb_dots *d, vec mask, dot_ru
     tile_sums c;
     row_clear(&c.r0);
     c.r1 = c.r2 = c.r3 = c.r0;
-    for (ptrdiff_t k = 0; k + 16 <= d->depth; k += 16)
+    for (ptrdiff_t k = 0; k + 16 <= d->depth; k += 16) {
+        prefetch_runs(a, k);
         add_dot_step(count, false, mask, a, few, k, &c);
+    }
     if (d->depth % 16)
         add_dot_step(count, true, mask, a, few, d->depth - 16, &c);
 

@@ -1,5 +1,5 @@
-/* The plain kernel; fb_plain states what it computes. It has no segments, decoding or prefetching, and loops
- * over the tiles itself, so a tile costs little more than its FMAs. */
+/* The plain kernel; fb_plain states what it computes. It has no segments, decoding or prefetching of weights,
+ * and loops over the tiles itself, so a tile costs little more than its FMAs. */
 
 /* How many columns may be left for a tile at the edge. */
 #if defined(HAS_MASKS)
@@ -24,11 +24,21 @@ FB_INLINE void keep_first_halves(tile_sums *c) {
 #endif
 }
 
+/* Stores wait for their lines in turn, while prefetches wait side by side. */
+enum { MOST_DEPTH_BOUND_BY_STORES = 12 };
+
+FB_INLINE void prefetch_sums(int rows, int panels, fb_rows sums) {
+    for (int row = 0; row < rows; row++)
+        tile_prefetch(panels, (uintptr_t)row_at(sums, row, 0) + 63, 64);
+}
+
 /* Multiplies the first panels of `p`, and moves it on past them. At the edge the last may be ragged, and
  * without masks it has at most half of its columns. */
 FB_INLINE void plain_tile(int rows, int panels, bool is_edge, fb_plain *p) {
     cursor at = {
         .a = p->a, .a_stride = p->a_stride, .weights = p->weights, .weights_stride = p->panel_stride};
+    if (p->depth <= MOST_DEPTH_BOUND_BY_STORES)
+        prefetch_sums(rows, panels, p->sums);
     tile_sums c;
     row_clear(&c.r0);
     c.r1 = c.r2 = c.r3 = c.r4 = c.r5 = c.r0;
