@@ -1,5 +1,9 @@
 /* Dot products along k, for matrices too narrow to fill a panel's lanes; see narrow.c. */
 
+#ifndef LOADS_WHOLE_LINES
+#define LOADS_WHOLE_LINES false
+#endif
+
 typedef struct {
     const float *r0, *r1, *r2, *r3;
 } dot_runs;
@@ -57,8 +61,11 @@ FB_INLINE void add_totals(const tile_row *c, dot_places at, float *sums, ptrdiff
     /* clang-format on */
 }
 
-/* Rows seldom start on a line, and a load across two lines is slow unless both are in L1. */
+/* Rows seldom start on a line. A load of a whole line's length then spans two, which is slow unless both are
+ * in L1. */
 FB_INLINE void prefetch_runs(dot_runs a, ptrdiff_t k) {
+    if (!LOADS_WHOLE_LINES)
+        return;
     const uintptr_t ahead = k * sizeof(float) + 256;
     prefetch((uintptr_t)a.r0 + ahead);
     prefetch((uintptr_t)a.r1 + ahead);

@@ -10,6 +10,7 @@
 #define TILE_ROWS 6
 #define TILE_PANELS(rows) 4
 #define HAS_MASKS
+#define LOADS_WHOLE_LINES true
 /* A widened slice is too large for L1, so decoding it again pays for several tiles. */
 #define MOST_ROWS_IN_REGISTERS(decoder)                                                                      \
     ((decoder) == FB_DECODE_F16 || (decoder) == FB_DECODE_BF16 ? 30 : MOST_FP8_ROWS)
