@@ -70,8 +70,9 @@ static bool try_dot(const fb_worker *worker, fb_slab *slab) {
     point_at_rows(worker, slab);
     const ptrdiff_t stride = scratch_stride(slab->window);
     for (int row = 0; row < slab->window.rows; row++)
-        worker->set->encode(FB_BFLOAT16, false, slab->data + row * slab->stride,
-                            fb_round_up(slab->window.cols, FB_STEP), worker->scratch->slab + row * stride);
+        worker->set->round_for_dot(slab->data + row * slab->stride,
+                                   (int)fb_round_up(slab->window.cols, FB_STEP),
+                                   worker->scratch->slab + row * stride);
     slab->data = worker->scratch->slab;
     slab->stride = stride;
     return true;

@@ -154,6 +154,8 @@ struct fb_kernel_set {
     /* Runs of a storage type to and from floats. `encode` may work in place. */
     void (*decode)(fb_type type, const void *source, int64_t count, float *target);
     void (*encode)(fb_type type, bool saturate, const void *floats, int64_t count, void *target);
+    /* Floats to the dot decoders' bfloat16, in place or not. It writes a multiple of 16 of them. */
+    void (*round_for_dot)(const float *floats, int count, float *pairs);
     /* Finite floats over their divisors to fp8, saturating. Each 16 floats, and the rest, have 16
      * divisors, `step` after the last ones. It prefetches `ahead` bytes beyond each float. */
     void (*quantize)(fb_type type, const float *floats, ptrdiff_t ahead, const float *divisors, int step,

@@ -44,10 +44,19 @@ def test_bfloat16_precision_is_accurate_for_a_as_given_or_as_rounded(isa, rng, n
     assert any((np.abs(result - exact) <= 32 * EPS32 * exact).all() for exact in candidates)
 
 
+@pytest.mark.parametrize("k", [12, 37, 64])
+def test_bfloat16_precision_rounds_activations_to_the_nearest_with_ties_to_even(isa, rng, k):
+    upper = rng.integers(0x0100, 0x7F00, (7, k)) | rng.choice([0, 0x8000], (7, k))
+    lower = rng.choice([0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF], (7, k))
+    a = (upper << 16 | lower).astype(np.uint32).view(np.float32)
+    result = fb.packed_gemm(a, fb.pack(np.eye(k), "bfloat16"), precision="bfloat16")
+    assert_same_bits(result, a.astype(dtype_of("bfloat16")).astype(np.float32) if isa == "avx512_bf16" else a)
+
+
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize(("name", "block"), WEIGHTS, ids=str)
 def test_a_rows_bits_do_not_depend_on_the_batch_threads_or_strides(isa, rng, name, block, precision):
-    for n in (1, 3, 90):
+    for n in (1, 3, 130):
         a = rng.standard_normal((50, 2501), np.float32)
         a[3, 700], a[20, 5] = 300, 1e36  # these change the decoder for the rows beside them
         packed = fb.pack(rng.standard_normal((2501, n)) * 1e-3, name, block=block)

@@ -1,17 +1,16 @@
 /* The machine's limits, compiled with one of the project's SIMD headers as SIMD_HEADER. */
 #include SIMD_HEADER
 
-/* Reads four streams at once, which is quicker than one. `bytes` is a multiple of 256. */
-void read_memory(const char *data, int64_t bytes, float *sink) {
-    const int64_t quarter = bytes / 4;
-    vec a = vec_splat(0), b = a, c = a, d = a;
-    for (const char *end = data + quarter; data < end; data += 64) {
-        a = vec_or(a, vec_load(data));
-        b = vec_or(b, vec_load(data + quarter));
-        c = vec_or(c, vec_load(data + 2 * quarter));
-        d = vec_or(d, vec_load(data + 3 * quarter));
-    }
-    vec_store(sink, vec_or(vec_or(a, b), vec_or(c, d)));
+/* Reads in several places at once. `bytes` is a multiple of 64 times `streams`, which is even. */
+void read_memory(const char *data, int64_t bytes, int64_t streams, float *sink) {
+    const int64_t length = bytes / streams;
+    vec a = vec_splat(0), b = a;
+    for (int64_t offset = 0; offset < length; offset += 64)
+        for (const char *at = data + offset; at < data + bytes; at += 2 * length) {
+            a = vec_or(a, vec_load(at));
+            b = vec_or(b, vec_load(at + length));
+        }
+    vec_store(sink, vec_or(a, b));
 }
 
 /* As many independent chains as the tallest tile has. */

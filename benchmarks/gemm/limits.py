@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import fbgemm_py as fb
-from fbgemm_py._timing import COLD_BYTES, Calls
+from fbgemm_py._timing import COLD_BYTES, Calls, median_seconds
 
 _FLAGS = {
     "avx2": ["-mavx2", "-mfma", "-mf16c"],
@@ -37,13 +37,18 @@ def _cold_memory() -> np.ndarray:
     return np.ones(COLD_BYTES + 4096, np.uint8)  # NumPy asks for huge pages at this size, as packing does
 
 
-def read_calls(nbytes: int) -> Calls:
+def _read_calls(nbytes: int, streams: int) -> Calls:
     start = -(-_cold_memory().ctypes.data // 4096) * 4096
     addresses = range(start, start + COLD_BYTES - nbytes + 1, nbytes)
-    return [
-        partial(_library().read_memory, ctypes.c_void_p(at), ctypes.c_int64(nbytes), _SINK)
-        for at in addresses
-    ]
+    sizes = ctypes.c_int64(nbytes), ctypes.c_int64(streams)
+    return [partial(_library().read_memory, ctypes.c_void_p(at), *sizes, _SINK) for at in addresses]
+
+
+def read_calls(nbytes: int) -> Calls:
+    """With the number of streams that this machine's memory serves best."""
+    choices = {streams: _read_calls(nbytes, streams) for streams in (2, 4, 8, 16)}
+    seconds = median_seconds(choices, 0.2)
+    return choices[min(seconds, key=seconds.__getitem__)]
 
 
 def peak_calls(multiply_adds: int) -> Calls:

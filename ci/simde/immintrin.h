@@ -84,6 +84,20 @@ EMULATED __m512 emulated_dpbf16_ps(__m512 sums, __m512bh a, __m512bh b) {
     return c.floats;
 }
 
+static __attribute__((noinline, unused)) __m256bh emulated_cvtneps_pbh(__m512 x) {
+    __v16hu codes;
+    for (int lane = 0; lane < 16; lane++) {
+        uint32_t bits;
+        __builtin_memcpy(&bits, (const char *)&x + 4 * lane, 4);
+        const uint32_t magnitude = bits & 0x7fffffff;
+        codes[lane] = magnitude < 0x00800000   ? bits >> 16 & 0x8000
+                      : magnitude > 0x7f800000 ? bits >> 16 | 0x40
+                                               : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    }
+    return (__m256bh)codes;
+}
+
+#undef _mm512_cvtneps_pbh
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtepu8_epi32
 #undef _mm512_cvtepu16_epi32
@@ -92,6 +106,7 @@ EMULATED __m512 emulated_dpbf16_ps(__m512 sums, __m512bh a, __m512bh b) {
 #undef _mm512_dpbf16_ps
 #undef _mm512_mask_storeu_ps
 #undef _mm512_maskz_loadu_epi16
+#define _mm512_cvtneps_pbh emulated_cvtneps_pbh
 #define _mm512_cvtph_ps emulated_cvtph_ps
 #define _mm512_cvtepu8_epi32 emulated_cvtepu8_epi32
 #define _mm512_cvtepu16_epi32 emulated_cvtepu16_epi32

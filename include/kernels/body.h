@@ -99,6 +99,9 @@ const fb_kernel_set SET = {
     .finish = finish,
     .decode = decode,
     .encode = encode,
+#ifdef HAS_DOT
+    .round_for_dot = round_for_dot,
+#endif
     .quantize = quantize,
     .quantize_rows = quantize_rows,
     .end_streaming = end_streaming,

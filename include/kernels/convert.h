@@ -112,6 +112,17 @@ FB_INLINE void encode_as(code_kind kind, code_limits limits, const char *floats,
         store_lanes(size, target, count, floats_to_codes(kind, true, &limits, load_lanes(4, floats, count)));
 }
 
+#ifdef HAS_DOT
+static void round_for_dot(const float *floats, int count, float *pairs) {
+    for (; count >= 16; count -= 16, floats += 16, pairs += 8) {
+        prefetch((uintptr_t)floats + RUN_PREFETCH);
+        vec_store_bfloat16(pairs, vec_load(floats));
+    }
+    if (count)
+        vec_store_bfloat16(pairs, load_lanes(4, floats, count));
+}
+#endif
+
 /* Calls `function` with the kind of `type` as a constant. */
 #define WITH_KIND_OF(type, function, ...)                                                                    \
     switch (kind_of(type)) {                                                                                 \

@@ -131,6 +131,12 @@ FB_PRIMITIVE __m512bh as_bfloat16(vec x) {
     return pairs;
 }
 
+/* Rounds to the nearest, ties to even. Subnormals become zero, as the dot product would take them. */
+FB_PRIMITIVE void vec_store_bfloat16(void *p, vec x) {
+    const __m256bh rounded = _mm512_cvtneps_pbh(x);
+    memcpy(p, &rounded, sizeof rounded);
+}
+
 /* Adds the dot product of the bfloat16 pair at `a` with the pair in each lane of `b`. */
 FB_PRIMITIVE vec vec_dot_pairs(const float *a, vec b, vec c) {
     uint32_t pair;
