@@ -9,7 +9,7 @@ bool fb_cast(const fb_kernel_set *set, const fb_view *source, fb_type type, bool
         return false;
     const fb_read_mode mode = fb_read_mode_for(type);
     const bool transposes = fb_view_is_column_major(source);
-    const int tile_rows = transposes ? 256 : 1, tile_cols = transposes ? 128 : 4096, stride = tile_cols + 16;
+    const int tile_rows = transposes ? 256 : 1, tile_cols = transposes ? 128 : 8192, stride = tile_cols + 16;
 
     for (int64_t row = 0; row < source->rows; row += tile_rows) {
         for (int64_t col = 0; col < source->cols; col += tile_cols) {

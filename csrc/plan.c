@@ -10,6 +10,8 @@ enum {
     UNITS_PER_THREAD = 16,
     /* Each row block reads, and perhaps decodes, the weights again. With this many rows that is cheap. */
     CHEAP_BLOCK_ROWS = 72,
+    FREE_BLOCK_ROWS = 120, /* and with this many, for float32, it does not show */
+    SHORT_BLOCK_ROWS = 48,
 };
 
 /* With few rows the time goes into fetching the weights, which costs about two rows for each byte. */
@@ -32,10 +34,10 @@ static int64_t most_block_rows(const fb_matrix *b, int64_t slab_floats) {
     const int64_t tallest = fb_min(slab_floats / FB_CHUNK, FB_MAX_BLOCK_ROWS);
     if (b->type != FB_FLOAT32 || b->k <= FB_CHUNK || b->is_narrow)
         return tallest;
-    if (b->n <= FB_GROUP * FB_PANEL && b->k * fb_round_up(b->n, FB_PANEL) * 4 <= fb_cpu.l2_bytes / 2)
-        return 48;
+    if (b->n <= 2 * FB_PANEL && b->k * fb_round_up(b->n, FB_PANEL) * 4 <= fb_cpu.l2_bytes / 2)
+        return SHORT_BLOCK_ROWS;
     const int64_t with_all_of_k = fb_div(slab_floats, fb_round_up(b->k, FB_CHUNK));
-    return with_all_of_k >= 120 ? fb_min(with_all_of_k, tallest) : tallest;
+    return with_all_of_k >= FREE_BLOCK_ROWS ? fb_min(with_all_of_k, tallest) : tallest;
 }
 
 fb_plan fb_plan_product(const fb_kernel_set *set, const fb_product *product) {

@@ -96,6 +96,13 @@ def test_the_result_is_new_and_c_contiguous(isa, rng, shape, order):
         assert_same_values(result.reshape(-1), x.astype(dtype_of(name)).reshape(-1))
 
 
+@pytest.mark.parametrize("name", NARROW)
+def test_long_runs_keep_their_order_and_their_tails(isa, rng, name):
+    x = rng.standard_normal(13_000, np.float32)
+    for count in (4095, 4096, 4097, 4112, 4223, 8191, 8193, 13_000):
+        assert_same_values(fb.cast(x[:count], name), x[:count].astype(dtype_of(name)))
+
+
 def test_onnx_cast_vectors(isa):
     cases = json.loads(shared_file("onnx_cast_vectors.json").read_text())["cases"]
     assert cases

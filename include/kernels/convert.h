@@ -101,15 +101,26 @@ FB_INLINE void decode_as(code_kind kind, code_limits limits, const char *source,
         store_lanes(4, target, count, codes_to_floats(kind, &limits, load_lanes(size, source, count)));
 }
 
+FB_INLINE void encode_lanes(code_kind kind, const code_limits *limits, const char *floats, int64_t first,
+                            int64_t count, uintptr_t ahead, char *target) {
+    prefetch((uintptr_t)(floats + 4 * first) + ahead);
+    store_lanes(kind_size(kind), target + kind_size(kind) * first, count,
+                floats_to_codes(kind, true, limits, load_lanes(4, floats + 4 * first, count)));
+}
+
+/* Memory serves several streams faster than one, so a long run is read in eight parts, side by side, while
+ * the same places in the next run are prefetched. */
 FB_INLINE void encode_as(code_kind kind, code_limits limits, const char *floats, int64_t count,
                          char *target) {
-    const int size = kind_size(kind);
-    for (; count >= 16; count -= 16, floats += 64, target += 16 * size) {
-        prefetch((uintptr_t)floats + RUN_PREFETCH);
-        store_lanes(size, target, 16, floats_to_codes(kind, true, &limits, vec_load(floats)));
-    }
-    if (count)
-        store_lanes(size, target, count, floats_to_codes(kind, true, &limits, load_lanes(4, floats, count)));
+    const int64_t part = count >= 4096 && floats != target ? count / 128 * 16 : 0;
+    for (int64_t offset = 0; offset < part; offset += 16)
+        for (int64_t first = offset; first < 8 * part; first += part)
+            encode_lanes(kind, &limits, floats, first, 16, (uintptr_t)count * 4, target);
+    int64_t first = 8 * part;
+    for (; first + 16 <= count; first += 16)
+        encode_lanes(kind, &limits, floats, first, 16, RUN_PREFETCH, target);
+    if (first < count)
+        encode_lanes(kind, &limits, floats, first, count - first, RUN_PREFETCH, target);
 }
 
 #ifdef HAS_DOT
