@@ -140,7 +140,8 @@ static void run_tasks(void *context, void *scratch) {
  * decoder hardly matters. */
 static const fb_kernel_set *quickest_set(const fb_kernel_set *set, const fb_product *product) {
     const fb_decoder other = fb_formats[product->b->type].general.decoder;
-    const bool suits_halves = fb_cpu.slow_tables && set->without_tables && !product->allow_bfloat16 &&
+    const bool may_dot = product->allow_bfloat16 && set->decoders[FB_DECODE_DOT_TABLE].multiply;
+    const bool suits_halves = fb_cpu.slow_tables && set->without_tables && !may_dot &&
                               (other == FB_DECODE_E4_HALF || other == FB_DECODE_E5_HALF) &&
                               product->b->n >= 128 && product->a.rows > 2 &&
                               product->a.rows <= set->without_tables->decoders[other].most_rows;

@@ -28,7 +28,6 @@ static bool wants_split_chunks(const fb_worker *worker) {
     const fb_matrix *b = worker->product->b;
     const int size = fb_formats[b->type].size;
     return fb_cpu.likes_many_streams && b->n * b->k * size > fb_cpu.l2_bytes && b->k >= FB_CHUNK &&
-           b->grid_rows <= 1 &&
            (size == 4 || (size == 2 && worker->slab.window.rows <= FB_MOST_TWO_STREAM_ROWS));
 }
 
