@@ -8,17 +8,30 @@ typedef char scratch_is_large_enough[sizeof(fb_gemm_scratch) <= FB_SCRATCH_BYTES
 typedef char a_group_of_sums_fits
     [FB_MAX_BLOCK_ROWS * FB_MOST_SHORT_GROUPS * FB_GROUP * FB_PANEL <= FB_SUMS_FLOATS ? 1 : -1];
 
-/* A task's rows, cut into tiles. After the first, their heights differ by at most one. */
+/* A task's rows, cut into tiles. After one that widens the weights, their heights differ by at most one. */
 typedef struct {
-    int count, first_height, short_height, tall_count;
+    int count, short_height;
+    int counts[2]; /* of that height, and of one more */
 } row_tiles;
 
 static row_tiles cut_rows(const fb_worker *worker) {
-    const int rows = worker->slab.window.rows, tallest = worker->set->tile_rows;
-    const int first =
-        worker->slab.decoding == FB_BY_FIRST_TILE ? FB_WIDENING_ROWS : rows / (int)fb_ceil_div(rows, tallest);
-    const int rest = rows - first, count = (int)fb_ceil_div(rest, tallest);
-    return (row_tiles){count + 1, first, count ? rest / count : 0, count ? rest % count : 0};
+    const bool widens = worker->slab.decoding == FB_BY_FIRST_TILE;
+    const int rows = worker->slab.window.rows - (widens ? FB_WIDENING_ROWS : 0);
+    const int count = (int)fb_ceil_div(rows, worker->set->tile_rows), tall_count = rows % count;
+    return (row_tiles){count + widens, rows / count, {count - tall_count, tall_count}};
+}
+
+/* NULL unless the tiles are tall and whole, the weights dense, and there is little to prefetch. */
+static fb_stack_kernel *stack_kernel(const fb_worker *worker, const row_tiles *tiles, int panels,
+                                     const fb_tile *tile) {
+    const fb_kernel_set *set = worker->set;
+    const fb_slab *slab = &worker->slab;
+    const bool is_dense = slab->decoding != FB_IN_REGISTERS || slab->route.decoder == FB_DECODE_F32 ||
+                          slab->route.decoder == FB_DECODE_DOT_BF16;
+    if (!is_dense || tiles->count == 1 || tiles->short_height < set->tile_rows - 1 ||
+        panels % set->tile_panels[set->tile_rows] || tile->prefetch.step > FB_LINE)
+        return NULL;
+    return slab->is_dot ? set->multiply_dot_stack : set->multiply_stack;
 }
 
 static void multiply_slice(const fb_worker *worker, const row_tiles *tiles, const fb_slice *s) {
@@ -42,24 +55,36 @@ static void multiply_slice(const fb_worker *worker, const row_tiles *tiles, cons
     if (stores_result)
         tile.sums = fb_out_rows(&product->out, slab->window.row, s->panel);
     tile.interleaves = fb_is_streaming(slab, tiles->count);
-    fb_prefetch_shares shares =
-        fb_aim_prefetch(worker, s->panel, s->panels, s->k, s->end, tiles->count, &tile.prefetch);
+    fb_aim_prefetch(worker, s, tiles->count, &tile.prefetch);
 
-    for (int index = 1, row = 0, rows = tiles->first_height;; index++) {
-        multiply(&tile, rows, s->panels);
-        if (is_last && !stores_result)
-            fb_finish_tile(worker, tile.sums, bias, slab->window.row + row, rows, s->panel, s->panels);
-        if (index == tiles->count)
-            break;
+    const bool finishes = is_last && !stores_result;
+    int64_t row = slab->window.row;
+    if (slab->decoding == FB_BY_FIRST_TILE) {
+        multiply(&tile, FB_WIDENING_ROWS, s->panels);
+        if (finishes)
+            fb_finish_tile(worker, tile.sums, bias, row, FB_WIDENING_ROWS, s->panel, s->panels);
+        fb_next_tile(&tile, FB_WIDENING_ROWS);
+        row += FB_WIDENING_ROWS;
+        multiply = fb_use_widened(worker, &tile);
+    }
 
-        if (index == 1 && slab->decoding == FB_BY_FIRST_TILE)
-            multiply = fb_use_widened(worker, &tile);
-        tile.a += rows * slab->stride;
-        tile.addend.data += rows * tile.addend.stride;
-        tile.sums.data += rows * tile.sums.stride;
-        fb_pass_on_prefetch(&shares, rows, &tile.prefetch);
-        row += rows;
-        rows = tiles->short_height + (index <= tiles->tall_count);
+    fb_stack_kernel *stack = stack_kernel(worker, tiles, s->panels, &tile);
+    if (stack)
+        fb_thin_out_prefetch(worker, s, tiles->counts[0] + tiles->counts[1], &tile.prefetch);
+    for (int extra = 0; extra < 2; extra++) {
+        const int rows = tiles->short_height + extra, count = tiles->counts[extra];
+        const int at_once = stack && !finishes ? count : 1;
+        for (int done = 0; done < count; done += at_once, row += rows * at_once) {
+            const fb_rows sums = tile.sums;
+            if (stack) {
+                stack(&tile, rows, s->panels, at_once);
+            } else {
+                multiply(&tile, rows, s->panels);
+                fb_next_tile(&tile, rows);
+            }
+            if (finishes)
+                fb_finish_tile(worker, sums, bias, row, rows, s->panel, s->panels);
+        }
     }
 }
 
@@ -70,7 +95,7 @@ static int group_panels(const fb_worker *worker, const row_tiles *tiles) {
         return (int)fb_min(FB_MAX_GROUP, fb_div(FB_SCALE_ROWS / FB_GROUP, fb_max(scale_rows, 1)) * FB_GROUP);
     /* With a short K, more panels fit in the cache, and the rows of `out` are written in longer runs. */
     const int panels = tiles->count == 1 && !worker->slab.is_plain
-                           ? worker->set->tile_panels[tiles->first_height]
+                           ? worker->set->tile_panels[tiles->short_height]
                            : FB_GROUP;
     const int64_t fitting = fb_div(FB_CHUNK, fb_round_up(fb_max(depth, 1), FB_STEP));
     return panels * (int)fb_max(1, fb_min(fitting, FB_MOST_SHORT_GROUPS));

@@ -2,11 +2,6 @@
 #include "cpu.h"
 #include "gemm.h"
 
-enum { LINE = 64 };
-/* A burst has at most this many lines, in all and in a panel, and at least so many k times panels follow it.
- */
-enum { BURST_LINES = 16, PANEL_BURST_LINES = 8, SHORTEST_BURST = 64 };
-
 /* How far a streaming tile looks ahead in each of the panels that it reads at once. Tiles that only wait for
  * memory do better with less. */
 static int64_t stream_distance(const fb_worker *worker, int panels) {
@@ -49,28 +44,19 @@ static int next_steps(const fb_worker *worker, int64_t end) {
     return (int)fb_ceil_div(fb_min(left ? left : slab->cols, FB_CHUNK), FB_STEP);
 }
 
-/* Cuts a tile's share into bursts that the CPU can have in flight, unless they would come too often to pay.
- */
-static void plan_bursts(const fb_worker *worker, int64_t share, int operands, fb_prefetch *prefetch) {
-    const int panels = worker->set->tile_panels[worker->set->tile_rows];
-    const int most_lines = (int)fb_min(BURST_LINES / panels, PANEL_BURST_LINES);
-    int lines = (int)fb_ceil_div(share, LINE);
-    for (; lines > most_lines; operands = (operands + 1) / 2)
-        lines = (lines + 1) / 2;
-    if (operands * panels < SHORTEST_BURST)
-        return;
-    prefetch->burst_lines = lines;
-    prefetch->burst_depth = (int)fb_round_up(operands, FB_STEP);
-}
-
-/* A large `out` is not in L2, and stores that wait for it would hold the next tile up. */
-static void aim_at_out(const fb_worker *worker, int64_t panel, fb_prefetch *prefetch) {
+/* Unless the product is small, `out` is not in L2. Nor are the sums that an earlier slab left. */
+static void aim_at_sums(const fb_worker *worker, const fb_slice *s, int steps, fb_prefetch *prefetch) {
     const fb_view *out = &worker->product->out;
-    if (!fb_view_has_float_rows(out) || out->rows * out->cols * 4 < fb_cpu.l2_bytes / 2)
+    const fb_matrix *b = worker->product->b;
+    fb_rows rows = s->sums;
+    if (s->end == b->k && fb_view_has_float_rows(out) &&
+        (out->rows * 4 + b->k * fb_formats[b->type].size) * b->n >= fb_cpu.l2_bytes / 2)
+        rows = fb_out_rows(out, worker->slab.window.row, s->panel);
+    else if (!s->k || s->k > worker->slab.window.col)
         return;
-    const fb_rows rows = fb_out_rows(out, worker->slab.window.row, panel);
-    prefetch->out = (uintptr_t)rows.data + (uintptr_t)(worker->set->tile_rows * out->row_stride);
-    prefetch->out_stride = rows.stride;
+    prefetch->sums_stride = rows.stride * (ptrdiff_t)sizeof(float);
+    prefetch->sums = (uintptr_t)rows.data + (uintptr_t)(worker->set->tile_rows * prefetch->sums_stride);
+    prefetch->steps_per_row = (int)fb_max(fb_div(steps, worker->set->tile_rows), 1);
 }
 
 static void aim_stream(const fb_worker *worker, int64_t panel, int panels, int64_t k, int64_t end,
@@ -90,8 +76,9 @@ static void aim_stream(const fb_worker *worker, int64_t panel, int panels, int64
     }
 }
 
-fb_prefetch_shares fb_aim_prefetch(const fb_worker *worker, int64_t panel, int panels, int64_t k, int64_t end,
-                                   int tiles, fb_prefetch *prefetch) {
+static int steps_of(const fb_slice *s) { return (int)fb_max(fb_ceil_div(s->end - s->k, FB_STEP), 1); }
+
+void fb_aim_prefetch(const fb_worker *worker, const fb_slice *s, int tiles, fb_prefetch *prefetch) {
     const fb_matrix *b = worker->product->b;
     const fb_slab *slab = &worker->slab;
     const int step_bytes = FB_STEP * FB_PANEL * fb_formats[b->type].size,
@@ -100,20 +87,29 @@ fb_prefetch_shares fb_aim_prefetch(const fb_worker *worker, int64_t panel, int p
                               .second_line = step_bytes / step_operands,
                               .panel_stride = (ptrdiff_t)b->panel_stride};
     if (fb_is_streaming(slab, tiles)) {
-        aim_stream(worker, panel, panels, k, end, prefetch);
-        return (fb_prefetch_shares){0, 0};
+        aim_stream(worker, s->panel, s->panels, s->k, s->end, prefetch);
+        return;
     }
 
     /* Only the first pass over a slice would wait for memory, so each tile fetches a share of the next one.
      */
-    const int steps = (int)fb_max(fb_ceil_div(end - k, FB_STEP), 1),
-              bytes = next_steps(worker, end) * step_bytes;
-    prefetch->address = next_slice(worker, panel, panels, end);
-    prefetch->step = (ptrdiff_t)fb_min(fb_ceil_div(bytes, steps * tiles), step_bytes);
+    const int steps = steps_of(s);
+    prefetch->address = next_slice(worker, s->panel, s->panels, s->end);
+    prefetch->left = next_steps(worker, s->end) * step_bytes;
+    prefetch->step = (ptrdiff_t)fb_min(fb_ceil_div(prefetch->left, steps * tiles), step_bytes);
     prefetch->second_line = (int)prefetch->step / step_operands;
-    const fb_prefetch_shares shares = {prefetch->step * steps, bytes};
-    plan_bursts(worker, shares.each, steps * step_operands, prefetch);
-    if (end == b->k)
-        aim_at_out(worker, panel, prefetch);
-    return shares;
+    prefetch->share = prefetch->step * steps;
+    aim_at_sums(worker, s, steps, prefetch);
+}
+
+void fb_thin_out_prefetch(const fb_worker *worker, const fb_slice *s, int tiles, fb_prefetch *prefetch) {
+    const int width = worker->set->tile_panels[worker->set->tile_rows], steps = steps_of(s);
+    if (width == 1 || tiles < width || prefetch->left <= 0)
+        return;
+    const int64_t step = fb_ceil_div(prefetch->left, steps * (tiles / width));
+    if (step > FB_LINE)
+        return;
+    prefetch->step = (ptrdiff_t)step;
+    prefetch->share = step * steps;
+    prefetch->lone_panels = width;
 }

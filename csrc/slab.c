@@ -82,7 +82,7 @@ static bool try_dot(const fb_worker *worker, fb_slab *slab) {
  * entries. A tile's rows fit in an L1 of twelve ways, and then only L2 can be crowded. */
 static bool copying_pays(const fb_product *product, int rows) {
     if (fb_cpu.l1_ways >= 12)
-        return rows > 64 && product->b->n > 1024 && product->a.row_stride % 16384 == 0;
+        return rows > 64 && product->b->n > 256 && product->a.row_stride % 16384 == 0;
     return rows > 4 && product->b->n > (product->a.row_stride % 4096 ? 2048 : 128);
 }
 

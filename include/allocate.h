@@ -15,7 +15,7 @@ fb_region fb_region_allocate(size_t bytes);
 void fb_region_free(fb_region region);
 
 /* All the working memory of one thread, whatever the size of its job. Pages are touched as needed. */
-enum { FB_SCRATCH_BYTES = 1536 * 1024 };
+enum { FB_SCRATCH_BYTES = 4 << 20 };
 
 void *fb_scratch_acquire(void); /* NULL when memory runs out */
 void fb_scratch_release(void *scratch);

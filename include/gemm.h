@@ -15,6 +15,7 @@
 #include "view.h"
 
 enum {
+    FB_LINE = 64, /* bytes */
     FB_MAX_BLOCK_ROWS = 256,
     FB_GROUP = 4,             /* panels; as many as the widest tile has */
     FB_MAX_GROUP = 64,        /* when they are streamed whole */
@@ -22,7 +23,7 @@ enum {
     FB_SCALE_ROWS = 512,      /* of all of a slice's panels */
     FB_SLICE_FLOATS = FB_GROUP * FB_CHUNK * FB_PANEL,
     FB_SLAB_FLOATS = 128 * 1024,
-    FB_SUMS_FLOATS = 192 * 1024,
+    FB_SUMS_FLOATS = 768 * 1024,
     FB_TILE_FLOATS = FB_MAX_ROWS * FB_MAX_GROUP * FB_PANEL,
 };
 
@@ -118,24 +119,11 @@ FB_INLINE bool fb_is_streaming(const fb_slab *slab, int tiles) {
     return tiles == 1 && !slab->is_plain && slab->decoding == FB_IN_REGISTERS;
 }
 
-/* Bytes of each panel that a tile covers, and that are still to be covered. */
-typedef struct {
-    int64_t each, left;
-} fb_prefetch_shares;
-
 /* Sets what the first of a slice's tiles prefetches. */
-fb_prefetch_shares fb_aim_prefetch(const fb_worker *worker, int64_t panel, int panels, int64_t k, int64_t end,
-                                   int tiles, fb_prefetch *prefetch);
+void fb_aim_prefetch(const fb_worker *worker, const fb_slice *slice, int tiles, fb_prefetch *prefetch);
 
-FB_INLINE void fb_pass_on_prefetch(fb_prefetch_shares *shares, int rows, fb_prefetch *prefetch) {
-    if (prefetch->out)
-        prefetch->out += rows * prefetch->out_stride * sizeof(float);
-    shares->left -= shares->each;
-    if (shares->left > 0)
-        prefetch->address += (uintptr_t)shares->each;
-    else
-        prefetch->step = prefetch->burst_lines = 0;
-}
+/* Lets each of so many stacked tiles prefetch in one panel alone, if that is enough. */
+void fb_thin_out_prefetch(const fb_worker *worker, const fb_slice *slice, int tiles, fb_prefetch *prefetch);
 
 /* Multiplies all rows of a plain slab by a slice, given the first tile, and finishes them after the last. */
 void fb_multiply_plain(const fb_worker *worker, const fb_slice *slice, const fb_tile *tile);

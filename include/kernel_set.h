@@ -31,14 +31,17 @@ typedef struct {
  *
  * It moves on by `step` for each FB_STEP of k. The dense decoders read two lines at a time. They, and 16-bit
  * ones with up to FB_MOST_TWO_STREAM_ROWS, prefetch `address + second_line` as well, and move on by `leap`
- * after each segment. If `burst_depth` is not 0, the dense ones may instead fetch `burst_lines` lines before
- * every `burst_depth` operands, which leaves fewer instructions in the inner loop. */
+ * after each segment. A stack does neither, so its `step` is at most a line. */
 typedef struct {
     uintptr_t address; /* may lie beyond the matrix, so it is no pointer */
     ptrdiff_t step, second_line, leap, panel_stride;
-    int burst_depth, burst_lines;
-    uintptr_t out; /* where the next tile's result will go, if that is worth fetching */
-    ptrdiff_t out_stride;
+    int64_t share, left; /* the bytes of a panel that a tile covers, and that are still to be covered */
+    /* If not 0, a stacked tile covers only `lone_panel` out of every so many, and they take turns. */
+    int lone_panels, lone_panel;
+
+    uintptr_t sums;        /* the next tile's, or 0 if they are in L2 */
+    ptrdiff_t sums_stride; /* bytes */
+    int steps_per_row;     /* of those, in a stack */
 } fb_prefetch;
 
 /* A run of k within one chunk and one block:
@@ -72,7 +75,28 @@ typedef struct {
     fb_segment segments[FB_MAX_SEGMENTS];
 } fb_tile;
 
+/* Moves on to the rows below. */
+FB_INLINE void fb_next_tile(fb_tile *tile, int rows) {
+    tile->a += rows * tile->a_stride;
+    tile->addend.data += rows * tile->addend.stride;
+    tile->sums.data += rows * tile->sums.stride;
+
+    fb_prefetch *prefetch = &tile->prefetch;
+    prefetch->sums += rows * prefetch->sums_stride;
+    if (++prefetch->lone_panel < prefetch->lone_panels)
+        return;
+    prefetch->lone_panel = 0;
+    if ((prefetch->left -= prefetch->share) > 0)
+        prefetch->address += (uintptr_t)prefetch->share;
+    else
+        prefetch->step = 0;
+}
+
 typedef void fb_multiply_kernel(const fb_tile *tile, int rows, int panels);
+
+/* Multiplies `count` tiles by dense weights, and moves `tile` on past them. They have one of the two greatest
+ * heights, and `panels` is a multiple of the tallest tile's width. */
+typedef void fb_stack_kernel(fb_tile *tile, int rows, int panels, int count);
 
 /* Decodes `steps` of one panel into the layout of FB_DECODE_F32 or, for a dot decoder, FB_DECODE_DOT_BF16.
  * `factor` is 2^gain, which makes the values the true ones. The shift decoders have no such kernel, since
@@ -147,6 +171,7 @@ struct fb_kernel_set {
     int tile_rows;                    /* the tallest tile */
     int tile_panels[FB_MAX_ROWS + 1]; /* the best width for each height */
     fb_decoder_kernels decoders[FB_DECODER_COUNT];
+    fb_stack_kernel *multiply_stack, *multiply_dot_stack;
     void (*multiply_plain)(const fb_plain *plain);
     void (*add_dots)(const fb_dots *dots);
     void (*finish)(const fb_epilogue *epilogue, int rows, int panels);

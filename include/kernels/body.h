@@ -13,11 +13,16 @@
 #include "kernels/multiply.h"
 #include "kernels/plain.h"
 #include "kernels/quantize.h"
+#include "kernels/stack.h"
 
 /* Each decoder gets its own copy of the tile, or of the widening loop. */
 #define MULTIPLY_KERNEL(name)                                                                                \
     static void multiply_##name(const fb_tile *tile, int rows, int panels) {                                 \
         multiply(FB_DECODE_##name, rows, panels, tile);                                                      \
+    }
+#define STACK_KERNEL(name)                                                                                   \
+    static void multiply_##name##_stack(fb_tile *tile, int rows, int panels, int count) {                    \
+        multiply_stack(FB_DECODE_##name, rows, panels, count, tile);                                         \
     }
 #define BOTH_KERNEL(name)                                                                                    \
     static void multiply_##name##_and_widen(const fb_tile *tile, int rows, int panels) {                     \
@@ -46,6 +51,7 @@
 
 /* clang-format off */
 MULTIPLY_KERNEL(F32)
+STACK_KERNEL(F32)
 KERNELS(F16)
 KERNELS(BF16)
 #ifdef HAS_TABLE
@@ -61,6 +67,7 @@ SHIFT_KERNELS(E5_SHIFT)
 #endif
 #ifdef HAS_DOT
 MULTIPLY_KERNEL(DOT_BF16)
+STACK_KERNEL(DOT_BF16)
 KERNELS(DOT_TABLE)
 #endif
 
@@ -94,12 +101,14 @@ const fb_kernel_set SET = {
         ROW(DOT_TABLE),
 #endif
     },
+    .multiply_stack = multiply_F32_stack,
     .multiply_plain = multiply_plain,
     .add_dots = add_dots,
     .finish = finish,
     .decode = decode,
     .encode = encode,
 #ifdef HAS_DOT
+    .multiply_dot_stack = multiply_DOT_BF16_stack,
     .round_for_dot = round_for_dot,
 #endif
     .quantize = quantize,

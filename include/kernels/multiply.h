@@ -55,24 +55,29 @@ FB_INLINE void add_dense_operands(fb_decoder decoder, int rows, int panels, int 
     }
 }
 
-FB_INLINE void add_bursts(fb_decoder decoder, int rows, int panels, const fb_prefetch *plan, int operands,
-                          cursor *at, tile_sums *c) {
-    for (; operands > 0; operands -= plan->burst_depth) {
-        for (int line = 0; line < plan->burst_lines; line++, at->ahead += 64)
-            tile_prefetch_to_l2(panels, at->ahead, plan->panel_stride);
-        add_dense_operands(decoder, rows, panels, (int)fb_min(operands, plan->burst_depth), at, c);
-    }
+/* A row need not start on a line, and then touches one more. */
+FB_INLINE void prefetch_sums_row(int panels, uintptr_t address) {
+    prefetch_to_l2(address);
+    tile_prefetch_to_l2(panels, address + 63, 64);
 }
 
-/* Rows need not start on a line, so this takes the lines in which the panels end. */
-FB_INLINE void prefetch_rows(int rows, int panels, uintptr_t address, ptrdiff_t stride) {
-    for (address += 63; rows > 0; rows--, address += stride * sizeof(float))
-        tile_prefetch_to_l2(panels, address, 64);
+FB_INLINE void end_segment(fb_decoder decoder, int rows, int panels, int first, int spacing,
+                           const fb_segment *segment, const fb_tile *tile, tile_sums *c) {
+#ifdef SHIFT_REORDERS_LANES
+    if (is_shift(decoder == FB_DECODE_F32 ? tile->widened_by : decoder))
+        tile_order_lanes(c);
+#else
+    (void)decoder;
+#endif
+    tile_fold(rows, panels, first, spacing, &tile->scales, segment->scale_row, *segment->from, *segment->to,
+              0, c);
+    if (segment->total)
+        tile_add_to_total(rows, panels, first, spacing, segment, tile);
 }
 
 /* Takes every `spacing`-th panel from `first` on. */
-FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, bool widens, bool in_bursts,
-                               int first, int spacing, const fb_tile *tile) {
+FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, bool widens, int first, int spacing,
+                               const fb_tile *tile) {
     fb_prefetch plan = tile->prefetch;
     cursor at = {
         .a = tile->a,
@@ -87,32 +92,19 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, bool wi
     stage memory;
     const decoding_aids aids = aids_for(decoder, tile->table, &memory);
 
-    /* With many rows, the sums may have left the cache since the last slice. */
-    if (in_bursts && tile->addend.stride)
-        prefetch_rows(rows, panels, (uintptr_t)row_at(tile->addend, 0, first), tile->addend.stride);
-    if (rows >= TILE_ROWS - 1 && is_dense(decoder) && plan.out)
-        prefetch_rows(TILE_ROWS, panels, plan.out + first * sizeof(vec), plan.out_stride);
+    if (rows >= TILE_ROWS - 1 && is_dense(decoder) && plan.sums)
+        for (int row = 0; row < rows; row++)
+            prefetch_sums_row(panels, plan.sums + row * plan.sums_stride + first * sizeof(vec));
 
     for (const fb_segment *segment = tile->segments; segment < tile->segments + tile->segment_count;
          segment++) {
         tile_sums c;
         row_clear(&c.r0);
         c.r1 = c.r2 = c.r3 = c.r4 = c.r5 = c.r0;
-        if (in_bursts)
-            add_bursts(decoder, rows, panels, &plan, operands_in(decoder, segment->steps), &at, &c);
-        else
-            add_turns(decoder, rows, panels, widens, &plan, &aids, operands_in(decoder, segment->steps), &at,
-                      &c);
-        if (prefetches_twice(decoder, rows) && !in_bursts)
+        add_turns(decoder, rows, panels, widens, &plan, &aids, operands_in(decoder, segment->steps), &at, &c);
+        if (prefetches_twice(decoder, rows))
             at.ahead += plan.leap;
-#ifdef SHIFT_REORDERS_LANES
-        if (is_shift(decoder == FB_DECODE_F32 ? tile->widened_by : decoder))
-            tile_order_lanes(&c);
-#endif
-        tile_fold(rows, panels, first, spacing, &tile->scales, segment->scale_row, *segment->from,
-                  *segment->to, 0, &c);
-        if (segment->total)
-            tile_add_to_total(rows, panels, first, spacing, segment, tile);
+        end_segment(decoder, rows, panels, first, spacing, segment, tile, &c);
     }
 }
 
@@ -128,26 +120,21 @@ FB_INLINE void multiply_rows(fb_decoder decoder, bool widens, int rows, int pane
     const int width = is_crowded && TILE_PANELS(rows) > 1 ? TILE_PANELS(rows) / 2 : TILE_PANELS(rows);
     const int passes = panels / width;
     const bool interleaves = width > 1 && tile->interleaves;
-    for (int pass = 0; pass < passes; pass++) {
-        /* Products of many rows have only the two tallest tiles. */
-        if (rows >= TILE_ROWS - 1 && is_dense(decoder) && tile->prefetch.burst_depth)
-            multiply_panels(decoder, rows, width, widens, true, pass * width, 1, tile);
-        else
-            multiply_panels(decoder, rows, width, widens, false, interleaves ? pass : pass * width,
-                            interleaves ? passes : 1, tile);
-    }
+    for (int pass = 0; pass < passes; pass++)
+        multiply_panels(decoder, rows, width, widens, interleaves ? pass : pass * width,
+                        interleaves ? passes : 1, tile);
     int first = passes * width;
     if (width > 3 && is_dense(decoder) && first + 3 == panels) {
-        multiply_panels(decoder, rows, 3, widens, false, first, 1, tile);
+        multiply_panels(decoder, rows, 3, widens, first, 1, tile);
         return;
     }
     /* With six rows, a turn of four k by two panels makes clang load every activation first, and spill. */
     if (width > 2 && first + 2 <= panels && !(rows == 6 && is_half(decoder))) {
-        multiply_panels(decoder, rows, 2, widens, false, first, 1, tile);
+        multiply_panels(decoder, rows, 2, widens, first, 1, tile);
         first += 2;
     }
     for (; width > 1 && first < panels; first++)
-        multiply_panels(decoder, rows, 1, widens, false, first, 1, tile);
+        multiply_panels(decoder, rows, 1, widens, first, 1, tile);
 }
 
 FB_INLINE void multiply(fb_decoder decoder, int rows, int panels, const fb_tile *tile) {
