@@ -17,7 +17,10 @@ typedef struct {
 static row_tiles cut_rows(const fb_worker *worker) {
     const bool widens = worker->slab.decoding == FB_BY_FIRST_TILE;
     const int rows = worker->slab.window.rows - (widens ? FB_WIDENING_ROWS : 0);
-    const int count = (int)fb_ceil_div(rows, worker->set->tile_rows), tall_count = rows % count;
+    const bool is_one_tile = worker->slab.decoding == FB_IN_REGISTERS &&
+                             rows <= worker->set->decoders[worker->slab.route.decoder].lone_tile_rows;
+    const int count = is_one_tile ? 1 : (int)fb_ceil_div(rows, worker->set->tile_rows),
+              tall_count = rows % count;
     return (row_tiles){count + widens, rows / count, {count - tall_count, tall_count}};
 }
 
@@ -70,7 +73,7 @@ static void multiply_slice(const fb_worker *worker, const row_tiles *tiles, cons
 
     fb_stack_kernel *stack = stack_kernel(worker, tiles, s->panels, &tile);
     if (stack)
-        fb_thin_out_prefetch(worker, s, tiles->counts[0] + tiles->counts[1], &tile.prefetch);
+        fb_spread_prefetch(worker, s, tiles->counts[0] + tiles->counts[1], &tile.prefetch);
     for (int extra = 0; extra < 2; extra++) {
         const int rows = tiles->short_height + extra, count = tiles->counts[extra];
         const int at_once = stack && !finishes ? count : 1;
@@ -167,8 +170,8 @@ static const fb_kernel_set *quickest_set(const fb_kernel_set *set, const fb_prod
     const fb_decoder other = fb_formats[product->b->type].general.decoder;
     const bool may_dot = product->allow_bfloat16 && set->decoders[FB_DECODE_DOT_TABLE].multiply;
     const bool suits_halves = fb_cpu.slow_tables && set->without_tables && !may_dot &&
-                              (other == FB_DECODE_E4_HALF || other == FB_DECODE_E5_HALF) &&
-                              product->b->n >= 128 && product->a.rows > 2 &&
+                              fb_formats[product->b->type].size == 1 && product->b->n >= 128 &&
+                              product->a.rows > 2 &&
                               product->a.rows <= set->without_tables->decoders[other].most_rows;
     return suits_halves ? set->without_tables : set;
 }

@@ -48,7 +48,8 @@ fb_matrix *fb_matrix_create(fb_type type, int64_t k, int64_t n, int64_t block_k,
                                ? fb_round_up(k * fb_formats[type].size, 64)
                                : fb_staggered(fb_round_up(k, FB_STEP) * FB_PANEL * fb_formats[type].size);
 
-    matrix->region = fb_region_allocate((size_t)fb_matrix_bytes(matrix));
+    /* The half decoders look a line ahead. */
+    matrix->region = fb_region_allocate((size_t)fb_matrix_bytes(matrix) + FB_LINE);
     if (!matrix->region.data) {
         free(matrix);
         return NULL;

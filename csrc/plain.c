@@ -1,7 +1,7 @@
 /* Slices for the plain kernel, which suits a small K or N. */
 #include "gemm.h"
 
-enum { MOST_ROWS_AT_ONCE = 16 * FB_MAX_ROWS };
+enum { MOST_ROWS_AT_ONCE = 96 };
 
 /* Stores straight into `out`. Without masks, a ragged panel goes by way of scratch. */
 static void store_result(const fb_worker *worker, fb_plain part, int64_t row, int64_t panel) {
@@ -41,8 +41,7 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
     }
 
     /* Rows are finished a few at a time, while their sums are in L1. */
-    const int most_rows =
-        (int)fb_min(FB_TILE_FLOATS / FB_MAX_ROWS / FB_PANEL / s->panels * FB_MAX_ROWS, MOST_ROWS_AT_ONCE);
+    const int most_rows = (int)fb_min(FB_MAX_GROUP / s->panels * worker->set->tile_rows, MOST_ROWS_AT_ONCE);
     const bool stores_result = fb_has_no_epilogue(product) && fb_view_has_float_rows(&product->out);
     const float *bias = fb_load_bias(worker, s->panel, s->panels);
     for (int64_t row = worker->slab.window.row; rest.rows > 0;) {

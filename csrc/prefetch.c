@@ -2,6 +2,8 @@
 #include "cpu.h"
 #include "gemm.h"
 
+enum { MOST_BURST_BYTES = 8 * FB_LINE }; /* that a CPU can have in flight beside a tile's own loads */
+
 /* How far a streaming tile looks ahead in each of the panels that it reads at once. Tiles that only wait for
  * memory do better with less. */
 static int64_t stream_distance(const fb_worker *worker, int panels) {
@@ -45,7 +47,7 @@ static int next_steps(const fb_worker *worker, int64_t end) {
 }
 
 /* Unless the product is small, `out` is not in L2. Nor are the sums that an earlier slab left. */
-static void aim_at_sums(const fb_worker *worker, const fb_slice *s, int steps, fb_prefetch *prefetch) {
+static void aim_at_sums(const fb_worker *worker, const fb_slice *s, fb_prefetch *prefetch) {
     const fb_view *out = &worker->product->out;
     const fb_matrix *b = worker->product->b;
     fb_rows rows = s->sums;
@@ -56,7 +58,6 @@ static void aim_at_sums(const fb_worker *worker, const fb_slice *s, int steps, f
         return;
     prefetch->sums_stride = rows.stride * (ptrdiff_t)sizeof(float);
     prefetch->sums = (uintptr_t)rows.data + (uintptr_t)(worker->set->tile_rows * prefetch->sums_stride);
-    prefetch->steps_per_row = (int)fb_max(fb_div(steps, worker->set->tile_rows), 1);
 }
 
 static void aim_stream(const fb_worker *worker, int64_t panel, int panels, int64_t k, int64_t end,
@@ -99,17 +100,24 @@ void fb_aim_prefetch(const fb_worker *worker, const fb_slice *s, int tiles, fb_p
     prefetch->step = (ptrdiff_t)fb_min(fb_ceil_div(prefetch->left, steps * tiles), step_bytes);
     prefetch->second_line = (int)prefetch->step / step_operands;
     prefetch->share = prefetch->step * steps;
-    aim_at_sums(worker, s, steps, prefetch);
+    aim_at_sums(worker, s, prefetch);
 }
 
-void fb_thin_out_prefetch(const fb_worker *worker, const fb_slice *s, int tiles, fb_prefetch *prefetch) {
-    const int width = worker->set->tile_panels[worker->set->tile_rows], steps = steps_of(s);
-    if (width == 1 || tiles < width || prefetch->left <= 0)
+void fb_spread_prefetch(const fb_worker *worker, const fb_slice *s, int tiles, fb_prefetch *prefetch) {
+    const int rows = worker->set->tile_rows, width = worker->set->tile_panels[rows], steps = steps_of(s);
+    prefetch->piece_steps = prefetch->sums ? (int)fb_max(fb_div(steps, rows), 1) : steps;
+    if (!prefetch->step)
         return;
-    const int64_t step = fb_ceil_div(prefetch->left, steps * (tiles / width));
-    if (step > FB_LINE)
+    if (width == 1) {
+        prefetch->piece_steps = (int)fb_min(prefetch->piece_steps, fb_div(MOST_BURST_BYTES, prefetch->step));
         return;
-    prefetch->step = (ptrdiff_t)step;
-    prefetch->share = step * steps;
-    prefetch->lone_panels = width;
+    }
+    /* A core that is shared with another thread is short of instruction slots, so if a line for each step is
+     * enough, the tiles take turns at the panels. */
+    const int64_t rounds = fb_div(tiles, width);
+    if (prefetch->left <= rounds * steps * FB_LINE) {
+        prefetch->step = (ptrdiff_t)fb_ceil_div(prefetch->left, rounds * steps);
+        prefetch->share = prefetch->step * steps;
+        prefetch->lone_panels = width;
+    }
 }

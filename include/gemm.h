@@ -15,7 +15,6 @@
 #include "view.h"
 
 enum {
-    FB_LINE = 64, /* bytes */
     FB_MAX_BLOCK_ROWS = 256,
     FB_GROUP = 4,             /* panels; as many as the widest tile has */
     FB_MAX_GROUP = 64,        /* when they are streamed whole */
@@ -122,8 +121,8 @@ FB_INLINE bool fb_is_streaming(const fb_slab *slab, int tiles) {
 /* Sets what the first of a slice's tiles prefetches. */
 void fb_aim_prefetch(const fb_worker *worker, const fb_slice *slice, int tiles, fb_prefetch *prefetch);
 
-/* Lets each of so many stacked tiles prefetch in one panel alone, if that is enough. */
-void fb_thin_out_prefetch(const fb_worker *worker, const fb_slice *slice, int tiles, fb_prefetch *prefetch);
+/* Adapts it to so many stacked tiles. */
+void fb_spread_prefetch(const fb_worker *worker, const fb_slice *slice, int tiles, fb_prefetch *prefetch);
 
 /* Multiplies all rows of a plain slab by a slice, given the first tile, and finishes them after the last. */
 void fb_multiply_plain(const fb_worker *worker, const fb_slice *slice, const fb_tile *tile);

@@ -6,7 +6,7 @@
 #include "matrix.h"
 
 enum {
-    FB_MAX_ROWS = 6,
+    FB_MAX_ROWS = 8,
     FB_WIDENING_ROWS = 4,
     FB_MOST_TWO_STREAM_ROWS = 4,
     FB_PEAK_ROWS = 4,
@@ -41,7 +41,7 @@ typedef struct {
 
     uintptr_t sums;        /* the next tile's, or 0 if they are in L2 */
     ptrdiff_t sums_stride; /* bytes */
-    int steps_per_row;     /* of those, in a stack */
+    int piece_steps;       /* a stack fetches one of their rows before every so many steps */
 } fb_prefetch;
 
 /* A run of k within one chunk and one block:
@@ -109,7 +109,8 @@ typedef struct {
     fb_widen_kernel *widen;
     /* Both at once, for FB_WIDENING_ROWS rows and with no `factor`, so the stores hide behind the FMAs. */
     fb_multiply_kernel *multiply_and_widen;
-    int most_rows; /* beyond this, decoding once into scratch beats decoding for each tile */
+    int most_rows;      /* beyond this, decoding once into scratch beats decoding for each tile */
+    int lone_tile_rows; /* up to this, one tile takes all rows, though it may be narrow */
 } fb_decoder_kernels;
 
 /* One segment of float32 weights, for any number of rows: sums = fma(chain, scales, addend). It reads exactly
@@ -168,7 +169,7 @@ struct fb_kernel_set {
     const char *name;
     const fb_kernel_set *without_tables; /* the same bits by other decoders; NULL if this has no tables */
     bool has_masks;
-    int tile_rows;                    /* the tallest tile */
+    int tile_rows;                    /* the tallest of several tiles */
     int tile_panels[FB_MAX_ROWS + 1]; /* the best width for each height */
     fb_decoder_kernels decoders[FB_DECODER_COUNT];
     fb_stack_kernel *multiply_stack, *multiply_dot_stack;

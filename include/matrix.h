@@ -13,6 +13,7 @@
 #include "formats.h"
 
 enum {
+    FB_LINE = 64, /* bytes */
     FB_PANEL = 16,
     FB_STEP = 4,         /* k per turn of the inner loop: one cache line of fp8 */
     FB_CHUNK = 256,      /* the longest chain of FMAs. Changing it changes every result's bits. */

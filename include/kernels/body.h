@@ -39,14 +39,14 @@
 #define KERNELS(name) MULTIPLY_KERNEL(name) WIDEN_KERNEL(name) BOTH_KERNEL(name)
 #define ROW(name)                                                                                            \
     [FB_DECODE_##name] = {multiply_##name, widen_##name, multiply_##name##_and_widen,                        \
-                          MOST_ROWS_IN_REGISTERS(FB_DECODE_##name)}
+                          MOST_ROWS_IN_REGISTERS(FB_DECODE_##name), LONE_TILE_ROWS(FB_DECODE_##name)}
 #define SHIFT_KERNELS(name) MULTIPLY_KERNEL(name) BOTH_KERNEL(name)
 #define SHIFT_ROW(name)                                                                                      \
     [FB_DECODE_##name] = {multiply_##name, NULL, multiply_##name##_and_widen,                                \
-                          MOST_ROWS_IN_REGISTERS(FB_DECODE_##name)}
+                          MOST_ROWS_IN_REGISTERS(FB_DECODE_##name), LONE_TILE_ROWS(FB_DECODE_##name)}
 #else
 #define KERNELS(name) WIDEN_KERNEL(name)
-#define ROW(name) [FB_DECODE_##name] = {NULL, widen_##name, NULL, 0}
+#define ROW(name) [FB_DECODE_##name] = {NULL, widen_##name, NULL, 0, 0}
 #endif
 
 /* clang-format off */
@@ -80,9 +80,10 @@ const fb_kernel_set SET = {
     .has_masks = true,
 #endif
     .tile_rows = TILE_ROWS,
-    .tile_panels = {0, TILE_PANELS(1), TILE_PANELS(2), TILE_PANELS(3), TILE_PANELS(4), TILE_PANELS(5), TILE_PANELS(6)},
+    .tile_panels = {0, TILE_PANELS(1), TILE_PANELS(2), TILE_PANELS(3), TILE_PANELS(4), TILE_PANELS(5), TILE_PANELS(6),
+                    TILE_PANELS(7), TILE_PANELS(8)},
     .decoders = {
-        [FB_DECODE_F32] = {multiply_F32, NULL, NULL, INT32_MAX},
+        [FB_DECODE_F32] = {multiply_F32, NULL, NULL, INT32_MAX, LONE_TILE_ROWS(FB_DECODE_F32)},
         ROW(F16),
         ROW(BF16),
 #ifdef HAS_TABLE
@@ -97,7 +98,7 @@ const fb_kernel_set SET = {
         SHIFT_ROW(E5_SHIFT),
 #endif
 #ifdef HAS_DOT
-        [FB_DECODE_DOT_BF16] = {multiply_DOT_BF16, NULL, NULL, INT32_MAX},
+        [FB_DECODE_DOT_BF16] = {multiply_DOT_BF16, NULL, NULL, INT32_MAX, LONE_TILE_ROWS(FB_DECODE_DOT_BF16)},
         ROW(DOT_TABLE),
 #endif
     },

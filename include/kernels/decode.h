@@ -1,5 +1,9 @@
 /* Packed weights to operands. `decoder` and `row` are always constants, so each call folds to one case. */
 
+#ifndef MULTIPLIES_BYTES
+#define MULTIPLIES_BYTES false
+#endif
+
 /* What one turn of the inner loop takes from one panel. */
 typedef struct {
     const uint8_t *bytes;
@@ -30,9 +34,20 @@ FB_INLINE bool is_dense(fb_decoder decoder) {
  * longer turns, except for GCC in those of fp8, which are then a little quicker. A table takes a whole cache
  * line, and so may `halves`. */
 #if defined(__GNUC__) && !defined(__clang__)
-#define FP8_TURN_ROWS 4
+#define COPES_WITH_LONG_TURNS true
 #else
-#define FP8_TURN_ROWS 2
+#define COPES_WITH_LONG_TURNS false
+#endif
+
+/* The height of a tile that has all of a task's rows. Beyond TILE_ROWS, an fp8 turn is a whole line. */
+#ifdef SLIM_TILE_ROWS
+#define LONE_TILE_ROWS(decoder)                                                                              \
+    (COPES_WITH_LONG_TURNS || (decoder) == FB_DECODE_F32 || (decoder) == FB_DECODE_F16 ||                    \
+             (decoder) == FB_DECODE_BF16 || (decoder) == FB_DECODE_DOT_BF16                                  \
+         ? SLIM_TILE_ROWS                                                                                    \
+         : TILE_ROWS)
+#else
+#define LONE_TILE_ROWS(decoder) TILE_ROWS
 #endif
 
 FB_INLINE int operand_bytes(fb_decoder decoder) {
@@ -43,7 +58,7 @@ FB_INLINE int operand_bytes(fb_decoder decoder) {
 
 FB_INLINE int turn_rows(fb_decoder decoder) {
     const bool takes_line = decoder == FB_DECODE_TABLE || (is_half(decoder) && sizeof(halves) == 64);
-    return takes_line ? 4 : operand_bytes(decoder) == 16 ? FP8_TURN_ROWS : 2;
+    return takes_line || (operand_bytes(decoder) == 16 && COPES_WITH_LONG_TURNS) ? 4 : 2;
 }
 FB_INLINE int turn_bytes(fb_decoder decoder) { return turn_rows(decoder) * operand_bytes(decoder); }
 
@@ -66,9 +81,9 @@ FB_INLINE vec bfloat16_pairs(fb_decoder decoder, const turn *s, int pair) {
 FB_INLINE halves fp8_row(const turn *s, int row, int count) {
     halves pairs = halves_load(s->bytes + 32 * (row / 2));
     if (row % 2)
-        return !count              ? pairs
-               : s->is_for_one_row ? halves_high_byte_signed(pairs, count)
-                                   : halves_shift_right_signed(pairs, count);
+        return !count                                  ? pairs
+               : s->is_for_one_row && MULTIPLIES_BYTES ? halves_high_byte_signed(pairs, count)
+                                                       : halves_shift_right_signed(pairs, count);
     return count ? halves_low_byte_signed(pairs, count) : halves_shift_left(pairs, 8);
 }
 
@@ -79,8 +94,10 @@ FB_INLINE halves e5_as_float16(const turn *s, int row) {
 /* Read as float16, e5m2fnuz would be twice too large and its top exponent infinite. So halve it: take one
  * from the exponent, or among the subnormals half of the bits. */
 FB_INLINE halves e5fnuz_as_float16(const turn *s, int row) {
-    const halves x = e5_as_float16(s, row), twice_magnitude = halves_shift_left(x, 1);
-    return halves_sub(x, halves_shift_right_signed(halves_min(twice_magnitude, halves_splat(0x1000)), 2));
+    const halves magnitudes = halves_and(halves_load(s->bytes + 32 * (row / 2)), halves_splat(0x7f7f));
+    const halves excess = halves_min_bytes(magnitudes, halves_splat(0x0808));
+    return halves_sub(e5_as_float16(s, row),
+                      row % 2 ? halves_high_byte_signed(excess, 1) : halves_low_byte_signed(excess, 1));
 }
 
 FB_INLINE halves row_as_float16(fb_decoder decoder, const turn *s, int row) {
@@ -90,7 +107,8 @@ FB_INLINE halves row_as_float16(fb_decoder decoder, const turn *s, int row) {
 }
 
 /* Converting float16 takes an x86 CPU half the work from memory that it takes from a register, so a turn's
- * halves go by way of a stage: a line of even rows and a line of odd rows for each panel. */
+ * halves go by way of a stage: a line of even rows and a line of odd rows for each panel. That trip is slow,
+ * so each turn stages the next. The last one therefore reads up to a line beyond the weights. */
 typedef struct {
     halves lines[4][2][64 / sizeof(halves)];
 } stage;
@@ -98,18 +116,8 @@ typedef struct {
 /* What decoding needs besides the weights. */
 typedef struct {
     const fb_code_table *table;
-    uint8_t *to_stage;
-    const uint8_t *from_stage; /* the same address, unknown to the compiler, or it would skip the trip */
+    uint8_t *this_stage, *next_stage;
 } decoding_aids;
-
-FB_INLINE decoding_aids aids_for(fb_decoder decoder, const fb_code_table *table, stage *memory) {
-    decoding_aids aids = {table, NULL, NULL};
-    if (is_half(decoder)) {
-        const uint8_t *volatile hidden = aids.to_stage = (uint8_t *)memory;
-        aids.from_stage = hidden;
-    }
-    return aids;
-}
 
 #ifdef STAGES_HALVES
 FB_INLINE int staged_at(int row) { return 64 * (row % 2) + 32 * (row / 2); }
@@ -119,11 +127,33 @@ FB_INLINE void stage_pair(fb_decoder decoder, const turn *s, int row, uint8_t *t
     halves_store(target + staged_at(row), even);
     halves_store(target + staged_at(row + 1), odd);
 }
+
+FB_INLINE void stage_turn(fb_decoder decoder, int rows, const uint8_t *bytes, uint8_t *target) {
+    const turn s = {.bytes = bytes, .is_for_one_row = rows == 1};
+    stage_pair(decoder, &s, 0, target);
+    if (turn_bytes(decoder) > (int)sizeof(halves))
+        stage_pair(decoder, &s, 2, target);
+}
 #endif
+
+FB_INLINE decoding_aids start_decoding(fb_decoder decoder, int rows, int panels, const uint8_t *weights,
+                                       ptrdiff_t stride, const fb_code_table *table, stage stages[2]) {
+    (void)decoder, (void)rows, (void)panels, (void)weights, (void)stride; /* not every ISA uses them */
+    const decoding_aids aids = {table, (uint8_t *)&stages[0], (uint8_t *)&stages[1]};
+#ifdef STAGES_HALVES
+    for (int panel = 0; is_half(decoder) && panel < panels; panel++)
+        stage_turn(decoder, rows, weights + panel * stride, aids.this_stage + 128 * panel);
+#endif
+    return aids;
+}
+
+FB_INLINE void end_turn(decoding_aids *aids) {
+    *aids = (decoding_aids){aids->table, aids->next_stage, aids->this_stage};
+}
 
 FB_INLINE void turn_load(fb_decoder decoder, int rows, int panel, const uint8_t *bytes,
                          const decoding_aids *aids, turn *s) {
-    (void)decoder, (void)panel, (void)aids; /* not every ISA uses them */
+    (void)decoder, (void)panel, (void)aids;
     s->bytes = bytes;
     s->is_for_one_row = rows == 1;
 #ifdef HAS_TABLE
@@ -133,10 +163,8 @@ FB_INLINE void turn_load(fb_decoder decoder, int rows, int panel, const uint8_t 
 #endif
 #ifdef STAGES_HALVES
     if (is_half(decoder)) {
-        stage_pair(decoder, s, 0, aids->to_stage + 128 * panel);
-        if (turn_bytes(decoder) > (int)sizeof(halves))
-            stage_pair(decoder, s, 2, aids->to_stage + 128 * panel);
-        s->bytes = aids->from_stage + 128 * panel;
+        stage_turn(decoder, rows, bytes + turn_bytes(decoder), aids->next_stage + 128 * panel);
+        s->bytes = aids->this_stage + 128 * panel;
     }
 #endif
 }
@@ -187,8 +215,8 @@ FB_INLINE void widen_row(fb_decoder decoder, const turn *s, int row, vec factor,
 FB_INLINE void widen(fb_decoder decoder, const uint8_t *weights, const fb_code_table *table, int steps,
                      float factor, float *target) {
     vec factors = vec_splat(factor);
-    stage memory;
-    const decoding_aids aids = aids_for(decoder, table, &memory);
+    stage stages[2];
+    decoding_aids aids = start_decoding(decoder, 1, 1, weights, 0, table, stages);
     for (int left = operands_in(decoder, steps); left > 0; left -= turn_rows(decoder)) {
         turn s;
         turn_load(decoder, 1, 0, weights, &aids, &s);
@@ -196,6 +224,7 @@ FB_INLINE void widen(fb_decoder decoder, const uint8_t *weights, const fb_code_t
         widen_row(decoder, &s, 1, factors, target);
         widen_row(decoder, &s, 2, factors, target);
         widen_row(decoder, &s, 3, factors, target);
+        end_turn(&aids);
         weights += turn_bytes(decoder);
         target += FB_PANEL * turn_rows(decoder);
     }

@@ -78,8 +78,7 @@ FB_INLINE void dot_tile(int count, int first, const fb_dots *d, vec mask, dot_ru
     fb_runs few = d->few;
     few.data += first * few.stride;
     tile_sums c;
-    row_clear(&c.r0);
-    c.r1 = c.r2 = c.r3 = c.r0;
+    tile_clear(&c);
     for (ptrdiff_t k = 0; k + 16 <= d->depth; k += 16) {
         prefetch_runs(a, k);
         add_dot_step(count, false, mask, a, few, k, &c);

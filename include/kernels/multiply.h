@@ -23,7 +23,7 @@ FB_INLINE bool prefetches_twice(fb_decoder decoder, int rows) {
 
 /* Prefetches as it goes. */
 FB_INLINE void add_turns(fb_decoder decoder, int rows, int panels, bool widens, const fb_prefetch *plan,
-                         const decoding_aids *aids, int operands, cursor *at, tile_sums *c) {
+                         decoding_aids *aids, int operands, cursor *at, tile_sums *c) {
     const ptrdiff_t step = turn_rows(decoder) < operands_in(decoder, 1) ? (plan->step + 1) / 2 : plan->step;
     for (const float *end = at->a + operands; at->a != end;) {
         tile_turn s;
@@ -34,6 +34,7 @@ FB_INLINE void add_turns(fb_decoder decoder, int rows, int panels, bool widens, 
         at->ahead += step;
         tile_add_pair(decoder, rows, panels, widens, 0, at, &s, c);
         tile_add_pair(decoder, rows, panels, widens, 2, at, &s, c);
+        end_turn(aids);
         at->a += turn_rows(decoder);
         at->weights += turn_bytes(decoder);
         if (widens)
@@ -89,8 +90,9 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, bool wi
         .ahead = plan.address + first * plan.panel_stride,
     };
     plan.panel_stride *= spacing;
-    stage memory;
-    const decoding_aids aids = aids_for(decoder, tile->table, &memory);
+    stage stages[2];
+    decoding_aids aids =
+        start_decoding(decoder, rows, panels, at.weights, at.weights_stride, tile->table, stages);
 
     if (rows >= TILE_ROWS - 1 && is_dense(decoder) && plan.sums)
         for (int row = 0; row < rows; row++)
@@ -99,8 +101,7 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, bool wi
     for (const fb_segment *segment = tile->segments; segment < tile->segments + tile->segment_count;
          segment++) {
         tile_sums c;
-        row_clear(&c.r0);
-        c.r1 = c.r2 = c.r3 = c.r4 = c.r5 = c.r0;
+        tile_clear(&c);
         add_turns(decoder, rows, panels, widens, &plan, &aids, operands_in(decoder, segment->steps), &at, &c);
         if (prefetches_twice(decoder, rows))
             at.ahead += plan.leap;
@@ -109,11 +110,13 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, bool wi
 }
 
 FB_INLINE void multiply_rows(fb_decoder decoder, bool widens, int rows, int panels, const fb_tile *tile) {
-    if (rows > TILE_ROWS || (!is_dense(decoder) && rows > MOST_ROWS_IN_REGISTERS(decoder)))
+    if (rows > LONE_TILE_ROWS(decoder) || (!is_dense(decoder) && rows > MOST_ROWS_IN_REGISTERS(decoder)))
         return;
     /* Decoding takes registers too. Those that do so without a stage take the most. */
 #ifdef STAGES_HALVES
-    const bool is_crowded = is_table(decoder) && rows > 3;
+    const bool is_crowded = is_table(decoder)
+                                ? rows > 3 && rows <= TILE_ROWS
+                                : decoder == FB_DECODE_E5FNUZ_HALF && rows == 6 && COPES_WITH_LONG_TURNS;
 #else
     const bool is_crowded = decoder == FB_DECODE_E5FNUZ_HALF;
 #endif
@@ -129,7 +132,7 @@ FB_INLINE void multiply_rows(fb_decoder decoder, bool widens, int rows, int pane
         return;
     }
     /* With six rows, a turn of four k by two panels makes clang load every activation first, and spill. */
-    if (width > 2 && first + 2 <= panels && !(rows == 6 && is_half(decoder))) {
+    if (width > 2 && first + 2 <= panels && (rows < 6 || !is_half(decoder))) {
         multiply_panels(decoder, rows, 2, widens, first, 1, tile);
         first += 2;
     }
@@ -145,7 +148,9 @@ FB_INLINE void multiply(fb_decoder decoder, int rows, int panels, const fb_tile 
     case 3: multiply_rows(decoder, false, 3, panels, tile); break;
     case 4: multiply_rows(decoder, false, 4, panels, tile); break;
     case 5: multiply_rows(decoder, false, 5, panels, tile); break;
-    default: multiply_rows(decoder, false, 6, panels, tile); break;
+    case 6: multiply_rows(decoder, false, 6, panels, tile); break;
+    case 7: multiply_rows(decoder, false, 7, panels, tile); break;
+    default: multiply_rows(decoder, false, 8, panels, tile); break;
     }
     /* clang-format on */
 }

@@ -40,8 +40,7 @@ FB_INLINE void plain_tile(int rows, int panels, bool is_edge, fb_plain *p) {
     if (p->depth <= MOST_DEPTH_BOUND_BY_STORES)
         prefetch_sums(rows, panels, p->sums);
     tile_sums c;
-    row_clear(&c.r0);
-    c.r1 = c.r2 = c.r3 = c.r4 = c.r5 = c.r0;
+    tile_clear(&c);
     add_dense_operands(FB_DECODE_F32, rows, panels, p->depth, &at, &c);
     if (is_edge)
         keep_first_halves(&c);

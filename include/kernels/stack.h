@@ -1,11 +1,18 @@
 /* The kernel for a stack of tall tiles by dense weights, where a product of many rows spends its time. It
  * loops over the tiles itself, and spreads its prefetches thin, since a burst of them holds the loads up. */
 
-/* A core that is shared with another thread is short of instruction slots, not of multipliers, so this
- * prefetches in only `fetched` panels. */
-FB_INLINE void add_dense_steps(fb_decoder decoder, int rows, int fetched, const fb_prefetch *plan, int steps,
-                               cursor *at, tile_sums *c) {
+/* A wide tile prefetches a line in each of `fetched` panels at every step. A narrow one has too few
+ * instruction slots and registers for that, and few lines to fetch, so it fetches them first. */
+FB_INLINE void add_piece(fb_decoder decoder, int rows, int fetched, const fb_prefetch *plan, int steps,
+                         cursor *at, tile_sums *c) {
     const ptrdiff_t step = plan->step, stride = plan->panel_stride;
+    if (TILE_PANELS(TILE_ROWS) == 1) {
+        for (ptrdiff_t offset = 0; offset < steps * step; offset += FB_LINE)
+            prefetch_to_l2(at->ahead + offset);
+        at->ahead += steps * step;
+        add_dense_operands(decoder, rows, 1, operands_in(decoder, steps), at, c);
+        return;
+    }
     for (const float *end = at->a + operands_in(decoder, steps); at->a != end; at->ahead += step) {
         tile_prefetch_to_l2(fetched, at->ahead, stride);
         add_dense_operands(decoder, rows, TILE_PANELS(TILE_ROWS), operands_in(decoder, 1), at, c);
@@ -26,15 +33,11 @@ FB_INLINE void stacked_tile(fb_decoder decoder, int rows, int fetched, int first
     for (const fb_segment *segment = tile->segments; segment < tile->segments + tile->segment_count;
          segment++) {
         tile_sums c;
-        row_clear(&c.r0);
-        c.r1 = c.r2 = c.r3 = c.r4 = c.r5 = c.r0;
-        for (int left = segment->steps, steps; left > 0; left -= steps) {
-            steps = left;
-            if (row < rows) {
+        tile_clear(&c);
+        for (int left = segment->steps; left > 0; left -= plan->piece_steps) {
+            if (row < rows)
                 prefetch_sums_row(panels, plan->sums + row++ * plan->sums_stride + first * sizeof(vec));
-                steps = (int)fb_min(left, plan->steps_per_row);
-            }
-            add_dense_steps(decoder, rows, fetched, plan, steps, &at, &c);
+            add_piece(decoder, rows, fetched, plan, (int)fb_min(left, plan->piece_steps), &at, &c);
         }
         end_segment(decoder, rows, panels, first, 1, segment, tile, &c);
     }

@@ -20,7 +20,7 @@ typedef struct {
 } tile_row;
 
 typedef struct {
-    tile_row r0, r1, r2, r3, r4, r5;
+    tile_row r0, r1, r2, r3, r4, r5, r6, r7;
 } tile_sums;
 
 typedef struct {
@@ -48,7 +48,10 @@ FB_INLINE vec multiply_add(fb_decoder decoder, const float *a, vec weights, vec 
     return vec_fma_scalar(*a, weights, sum);
 }
 
-FB_INLINE void row_clear(tile_row *c) { c->p0 = c->p1 = c->p2 = c->p3 = vec_splat(0); }
+FB_INLINE void tile_clear(tile_sums *c) {
+    c->r0.p0 = c->r0.p1 = c->r0.p2 = c->r0.p3 = vec_splat(0);
+    c->r1 = c->r2 = c->r3 = c->r4 = c->r5 = c->r6 = c->r7 = c->r0;
+}
 
 /* clang-format off */
 FB_INLINE void row_add(fb_decoder decoder, int panels, const float *a, const tile_row *w, tile_row *c) {
@@ -85,6 +88,8 @@ FB_INLINE void tile_add(fb_decoder decoder, int rows, int panels, bool widens, i
     if (rows > 3) row_add(decoder, panels, a + 3 * at->a_stride, &w, &c->r3);
     if (rows > 4) row_add(decoder, panels, a + 4 * at->a_stride, &w, &c->r4);
     if (rows > 5) row_add(decoder, panels, a + 5 * at->a_stride, &w, &c->r5);
+    if (rows > 6) row_add(decoder, panels, a + 6 * at->a_stride, &w, &c->r6);
+    if (rows > 7) row_add(decoder, panels, a + 7 * at->a_stride, &w, &c->r7);
 }
 
 FB_INLINE vec add_pair(fb_decoder decoder, int k, const float *a, const turn *s, vec sum) {
@@ -187,6 +192,8 @@ FB_INLINE void tile_fold(int rows, int panels, int first, int spacing, const fb_
     if (rows > 3) row_fold(panels, &c->r3, &f);
     if (rows > 4) row_fold(panels, &c->r4, &f);
     if (rows > 5) row_fold(panels, &c->r5, &f);
+    if (rows > 6) row_fold(panels, &c->r6, &f);
+    if (rows > 7) row_fold(panels, &c->r7, &f);
 }
 /* clang-format on */
 

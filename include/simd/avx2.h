@@ -122,7 +122,7 @@ FB_PRIMITIVE void halves_store(void *p, halves h) { _mm256_storeu_si256((__m256i
 FB_PRIMITIVE halves halves_splat(uint16_t x) { return _mm256_set1_epi16((short)x); }
 FB_PRIMITIVE halves halves_and(halves a, halves b) { return _mm256_and_si256(a, b); }
 FB_PRIMITIVE halves halves_sub(halves a, halves b) { return _mm256_sub_epi16(a, b); }
-FB_PRIMITIVE halves halves_min(halves a, halves b) { return _mm256_min_epu16(a, b); }
+FB_PRIMITIVE halves halves_min_bytes(halves a, halves b) { return _mm256_min_epu8(a, b); }
 FB_PRIMITIVE halves halves_shift_left(halves a, int count) { return _mm256_slli_epi16(a, count); }
 FB_PRIMITIVE halves halves_shift_right_signed(halves a, int count) { return _mm256_srai_epi16(a, count); }
 

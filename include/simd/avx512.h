@@ -8,7 +8,9 @@
 
 /* 24 sums, four vectors of weights and an activation nearly fill the 32 registers. */
 #define TILE_ROWS 6
-#define TILE_PANELS(rows) 4
+/* Two tiles of four rows would each read and decode the weights. */
+#define SLIM_TILE_ROWS 8
+#define TILE_PANELS(rows) ((rows) <= TILE_ROWS ? 4 : 2)
 #define HAS_MASKS
 #define LOADS_WHOLE_LINES true
 /* A widened slice is too large for L1, so decoding it again pays for several tiles. */
@@ -93,7 +95,7 @@ FB_PRIMITIVE void halves_store(void *p, halves h) { _mm512_storeu_si512(p, h); }
 FB_PRIMITIVE halves halves_splat(uint16_t x) { return _mm512_set1_epi16((short)x); }
 FB_PRIMITIVE halves halves_and(halves a, halves b) { return _mm512_and_si512(a, b); }
 FB_PRIMITIVE halves halves_sub(halves a, halves b) { return _mm512_sub_epi16(a, b); }
-FB_PRIMITIVE halves halves_min(halves a, halves b) { return _mm512_min_epu16(a, b); }
+FB_PRIMITIVE halves halves_min_bytes(halves a, halves b) { return _mm512_min_epu8(a, b); }
 FB_PRIMITIVE halves halves_shift_left(halves a, int count) { return _mm512_slli_epi16(a, count); }
 FB_PRIMITIVE halves halves_shift_right_signed(halves a, int count) { return _mm512_srai_epi16(a, count); }
 

@@ -72,13 +72,13 @@ FB_INLINE void fence_streams(void) {}
 FB_INLINE halves halves_splat(uint16_t x) { LANEWISE(halves, u, x); }
 FB_INLINE halves halves_and(halves a, halves b) { LANEWISE(halves, u, a.u[n] & b.u[n]); }
 FB_INLINE halves halves_sub(halves a, halves b) { LANEWISE(halves, u, (uint16_t)(a.u[n] - b.u[n])); }
-FB_INLINE halves halves_min(halves a, halves b) { LANEWISE(halves, u, a.u[n] < b.u[n] ? a.u[n] : b.u[n]); }
+FB_INLINE halves halves_min_bytes(halves a, halves b) { LANEWISE(halves, u, (uint16_t)(fb_min(a.u[n] & 0xff00, b.u[n] & 0xff00) | fb_min(a.u[n] & 0xff, b.u[n] & 0xff))); }
 FB_INLINE halves halves_shift_left(halves a, int count) { LANEWISE(halves, u, (uint16_t)(a.u[n] << count)); }
 FB_INLINE halves halves_shift_right_signed(halves a, int count) { LANEWISE(halves, u, (uint16_t)((int16_t)a.u[n] >> count)); }
 /* The same as shifting left by 8 and then right by `count`, which is 1 to 7. */
 FB_INLINE halves halves_low_byte_signed(halves a, int count) { return halves_shift_right_signed(halves_shift_left(a, 8), count); }
-/* The same as shifting right by `count`, but for the bits from the low byte, which are arbitrary. */
-FB_INLINE halves halves_high_byte_signed(halves a, int count) { return halves_shift_right_signed(a, count); }
+/* The same as clearing the low byte, and then shifting right by `count`. */
+FB_INLINE halves halves_high_byte_signed(halves a, int count) { return halves_shift_right_signed(halves_and(a, halves_splat(0xff00)), count); }
 /* clang-format on */
 
 /* Reads the lanes as float16. */

@@ -159,8 +159,13 @@ FB_PRIMITIVE halves halves_and(halves a, halves b) {
 FB_PRIMITIVE halves halves_sub(halves a, halves b) {
     return join_halves(vsubq_u16(a.low, b.low), vsubq_u16(a.high, b.high));
 }
-FB_PRIMITIVE halves halves_min(halves a, halves b) {
-    return join_halves(vminq_u16(a.low, b.low), vminq_u16(a.high, b.high));
+
+FB_PRIMITIVE uint16x8_t min_bytes(uint16x8_t a, uint16x8_t b) {
+    return vreinterpretq_u16_u8(vminq_u8(vreinterpretq_u8_u16(a), vreinterpretq_u8_u16(b)));
+}
+
+FB_PRIMITIVE halves halves_min_bytes(halves a, halves b) {
+    return join_halves(min_bytes(a.low, b.low), min_bytes(a.high, b.high));
 }
 
 FB_PRIMITIVE uint16x8_t shift_signed(uint16x8_t a, int count) {
@@ -176,7 +181,7 @@ FB_PRIMITIVE halves halves_low_byte_signed(halves a, int count) {
 }
 
 FB_PRIMITIVE halves halves_high_byte_signed(halves a, int count) {
-    return halves_shift_right_signed(a, count);
+    return halves_shift_right_signed(halves_and(a, halves_splat(0xff00)), count);
 }
 
 /* Lanes of 32 bits from their lower and upper halves. */

@@ -8,6 +8,7 @@
 
 #define TRANSPOSE_SIZE 8
 #define STAGES_HALVES
+#define MULTIPLIES_BYTES true /* halves_high_byte_signed is then one instruction, and no shift */
 
 FB_PRIMITIVE __m128i load_16_bytes(const void *p) { return _mm_loadu_si128((const __m128i *)p); }
 
