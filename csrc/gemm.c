@@ -5,8 +5,7 @@
 #include "pool.h"
 
 typedef char scratch_is_large_enough[sizeof(fb_gemm_scratch) <= FB_SCRATCH_BYTES ? 1 : -1];
-typedef char a_group_of_sums_fits
-    [FB_MAX_BLOCK_ROWS * FB_MOST_SHORT_GROUPS * FB_GROUP * FB_PANEL <= FB_SUMS_FLOATS ? 1 : -1];
+typedef char a_group_of_sums_fits[FB_MAX_BLOCK_ROWS * FB_MAX_GROUP * FB_PANEL <= FB_SUMS_FLOATS ? 1 : -1];
 
 /* A task's rows, cut into tiles. After one that widens the weights, their heights differ by at most one. */
 typedef struct {
@@ -96,12 +95,17 @@ static int group_panels(const fb_worker *worker, const row_tiles *tiles) {
     /* Panels that are read whole lie end to end, and memory serves long streams best. */
     if (fb_is_streaming(&worker->slab, tiles->count) && depth <= FB_MAX_DEPTH)
         return (int)fb_min(FB_MAX_GROUP, fb_div(FB_SCALE_ROWS / FB_GROUP, fb_max(scale_rows, 1)) * FB_GROUP);
-    /* With a short K, more panels fit in the cache, and the rows of `out` are written in longer runs. */
-    const int panels = tiles->count == 1 && !worker->slab.is_plain
-                           ? worker->set->tile_panels[tiles->short_height]
-                           : FB_GROUP;
-    const int64_t fitting = fb_div(FB_CHUNK, fb_round_up(fb_max(depth, 1), FB_STEP));
-    return panels * (int)fb_max(1, fb_min(fitting, FB_MOST_SHORT_GROUPS));
+    /* With a short K, more panels fit in the cache, and the rows of `out` are written in longer runs. The
+     * plain kernel, which is often bound by those writes, takes as many as fit in a quarter of L2. */
+    const bool is_plain = worker->slab.is_plain;
+    const int panels =
+        tiles->count == 1 && !is_plain ? worker->set->tile_panels[tiles->short_height] : FB_GROUP;
+    const int64_t slices = is_plain && depth <= FB_CHUNK
+                               ? fb_min(fb_cpu.l2_bytes / (16 * FB_SLICE_FLOATS), FB_WIDENED_SLICES)
+                               : 1;
+    const int64_t fitting = fb_div(slices * FB_CHUNK, fb_round_up(fb_max(depth, 1), FB_STEP));
+    return panels *
+           (int)fb_max(1, fb_min(fitting, is_plain ? FB_MAX_GROUP / FB_GROUP : FB_MOST_SHORT_GROUPS));
 }
 
 /* Slabs may differ in how many panels they take together, so sums that outlast one lie in whole groups. */

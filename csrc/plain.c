@@ -5,19 +5,19 @@ enum { MOST_ROWS_AT_ONCE = 96 };
 
 /* Stores straight into `out`. Without masks, a ragged panel goes by way of scratch. */
 static void store_result(const fb_worker *worker, fb_plain part, int64_t row, int64_t panel) {
-    const fb_view *out = &worker->product->out;
     const int direct = (part.cols + (worker->set->has_masks ? FB_PANEL - 1 : 0)) / FB_PANEL;
     fb_plain edge = part;
     fb_skip_panels(&edge, direct);
 
     part.cols = (int)fb_min(part.cols, direct * FB_PANEL);
-    part.sums = fb_out_rows(out, row, panel);
+    part.sums = part.result;
     if (part.cols)
         worker->set->multiply_plain(&part);
     if (edge.cols > 0) {
         worker->set->multiply_plain(&edge);
-        fb_write_window(out, (fb_window){row, (panel + direct) * FB_PANEL, edge.rows, edge.cols},
-                        edge.sums.data, edge.sums.stride);
+        fb_write_window(&worker->product->out,
+                        (fb_window){row, (panel + direct) * FB_PANEL, edge.rows, edge.cols}, edge.sums.data,
+                        edge.sums.stride);
     }
 }
 
@@ -31,6 +31,7 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
         .scales = tile->scales,
         .addend = tile->addend,
         .sums = tile->sums,
+        .result = tile->sums,
         .rows = worker->slab.window.rows,
         .cols = fb_columns_in(product, s->panel, s->panels),
         .depth = (int)(s->end - s->k),
@@ -40,9 +41,14 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
         return;
     }
 
-    /* Rows are finished a few at a time, while their sums are in L1. */
-    const int most_rows = (int)fb_min(FB_MAX_GROUP / s->panels * worker->set->tile_rows, MOST_ROWS_AT_ONCE);
+    if (fb_view_has_float_rows(&product->out))
+        rest.result = fb_out_rows(&product->out, worker->slab.window.row, s->panel);
     const bool stores_result = fb_has_no_epilogue(product) && fb_view_has_float_rows(&product->out);
+    /* Rows that go by way of scratch are finished a few at a time, while their sums are in L1. */
+    const int most_rows =
+        stores_result && worker->set->has_masks
+            ? rest.rows
+            : (int)fb_min(FB_MAX_GROUP / s->panels * worker->set->tile_rows, MOST_ROWS_AT_ONCE);
     const float *bias = fb_load_bias(worker, s->panel, s->panels);
     for (int64_t row = worker->slab.window.row; rest.rows > 0;) {
         fb_plain part = rest;

@@ -136,10 +136,22 @@ static void take_general_route(const fb_worker *worker, fb_slab *slab) {
         point_at_rows(worker, slab);
 }
 
+/* A stack of wide tiles prefetches better than the plain kernel, but is slower at a short K or a ragged edge.
+ */
+static bool suits_stacks(const fb_worker *worker) {
+    const fb_matrix *b = worker->product->b;
+    const double bytes = 4.0 * (double)worker->product->a.rows * (double)(b->k + b->n);
+    return worker->set->tile_panels[worker->set->tile_rows] > 1 && b->k >= FB_CHUNK / 2 && b->n >= 512 &&
+           bytes > (double)fb_cpu.l2_bytes;
+}
+
 /* What the plain kernel saves on each tile shows if K or N is small. It must make up for weights that are not
  * prefetched, and are widened beforehand. Float32 that fits in L2 is likely to be there already. */
-static bool suits_plain_kernel(const fb_matrix *b, int rows) {
+static bool suits_plain_kernel(const fb_worker *worker, int rows) {
+    const fb_matrix *b = worker->product->b;
     const int64_t short_side = fb_min(b->k, b->n);
+    if (suits_stacks(worker))
+        return false;
     if (b->type == FB_FLOAT32 && rows >= 24 && b->k * b->n * 4 <= fb_cpu.l2_bytes * 3 / 4)
         return true;
     return (b->grid_rows <= 1 || fb_scales_each_weight(b)) && short_side < FB_CHUNK &&
@@ -156,7 +168,7 @@ void fb_load_slab(fb_worker *worker, fb_window window) {
     slab->is_dot = try_dot(worker, slab);
     if (slab->is_dot)
         return;
-    slab->is_plain = suits_plain_kernel(worker->product->b, window.rows);
+    slab->is_plain = suits_plain_kernel(worker, window.rows);
     if (slab->is_plain || !try_shift(worker, slab))
         take_general_route(worker, slab);
 }

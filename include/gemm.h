@@ -17,10 +17,11 @@
 enum {
     FB_MAX_BLOCK_ROWS = 256,
     FB_GROUP = 4,             /* panels; as many as the widest tile has */
-    FB_MAX_GROUP = 64,        /* when they are streamed whole */
+    FB_MAX_GROUP = 64,        /* when they are streamed whole, or go to the plain kernel */
     FB_MOST_SHORT_GROUPS = 8, /* that are taken as one, when K is short */
     FB_SCALE_ROWS = 512,      /* of all of a slice's panels */
     FB_SLICE_FLOATS = FB_GROUP * FB_CHUNK * FB_PANEL,
+    FB_WIDENED_SLICES = 4,
     FB_SLAB_FLOATS = 128 * 1024,
     FB_SUMS_FLOATS = 768 * 1024,
     FB_TILE_FLOATS = FB_MAX_ROWS * FB_MAX_GROUP * FB_PANEL,
@@ -42,7 +43,7 @@ fb_plan fb_plan_product(const fb_kernel_set *set, const fb_product *product);
 int64_t fb_task_units(const fb_plan *plan, int64_t first_unit);
 
 typedef struct {
-    float widened[FB_SLICE_FLOATS + FB_SLICE_FLOATS / 64]; /* staggered */
+    float widened[FB_WIDENED_SLICES * (FB_SLICE_FLOATS + FB_SLICE_FLOATS / 64)]; /* staggered */
     float scales[FB_SCALE_ROWS * FB_PANEL];
     float raised_scales[FB_SCALE_ROWS * FB_PANEL];
     float bias[FB_MAX_GROUP * FB_PANEL];

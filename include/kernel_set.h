@@ -123,6 +123,7 @@ typedef struct {
     ptrdiff_t panel_stride; /* bytes */
     fb_strips scales;
     fb_rows addend, sums;
+    fb_rows result; /* where the sums will end up, which is only prefetched */
     int rows, cols, depth;
 } fb_plain;
 
@@ -130,6 +131,7 @@ FB_INLINE void fb_skip_rows(fb_plain *p, int rows) {
     p->a += rows * p->a_stride;
     p->addend.data += rows * p->addend.stride;
     p->sums.data += rows * p->sums.stride;
+    p->result.data += rows * p->result.stride;
     p->rows -= rows;
 }
 
@@ -138,6 +140,7 @@ FB_INLINE void fb_skip_panels(fb_plain *p, int panels) {
     p->scales.data += panels * p->scales.panel_stride;
     p->addend.data += panels * FB_PANEL;
     p->sums.data += panels * FB_PANEL;
+    p->result.data += panels * FB_PANEL;
     p->cols -= panels * FB_PANEL;
 }
 

@@ -7,7 +7,7 @@
 /* What one turn of the inner loop takes from one panel. */
 typedef struct {
     const uint8_t *bytes;
-    bool is_for_one_row; /* then the multipliers have time to spare, and the shifters have none */
+    int rows; /* of the tile */
 #ifdef HAS_TABLE
     vec first_pairs, second_pairs;
 #endif
@@ -77,13 +77,14 @@ FB_INLINE vec bfloat16_pairs(fb_decoder decoder, const turn *s, int pair) {
 }
 
 /* One row of fp8 codes, each in the upper byte of a lane and then shifted right by `count` with its sign.
- * The bits below the code are arbitrary. */
+ * The bits below the code are arbitrary. With one row, the multipliers have time to spare, and the shifters
+ * have none. */
 FB_INLINE halves fp8_row(const turn *s, int row, int count) {
     halves pairs = halves_load(s->bytes + 32 * (row / 2));
     if (row % 2)
-        return !count                                  ? pairs
-               : s->is_for_one_row && MULTIPLIES_BYTES ? halves_high_byte_signed(pairs, count)
-                                                       : halves_shift_right_signed(pairs, count);
+        return !count                             ? pairs
+               : s->rows == 1 && MULTIPLIES_BYTES ? halves_high_byte_signed(pairs, count)
+                                                  : halves_shift_right_signed(pairs, count);
     return count ? halves_low_byte_signed(pairs, count) : halves_shift_left(pairs, 8);
 }
 
@@ -129,7 +130,7 @@ FB_INLINE void stage_pair(fb_decoder decoder, const turn *s, int row, uint8_t *t
 }
 
 FB_INLINE void stage_turn(fb_decoder decoder, int rows, const uint8_t *bytes, uint8_t *target) {
-    const turn s = {.bytes = bytes, .is_for_one_row = rows == 1};
+    const turn s = {.bytes = bytes, .rows = rows};
     stage_pair(decoder, &s, 0, target);
     if (turn_bytes(decoder) > (int)sizeof(halves))
         stage_pair(decoder, &s, 2, target);
@@ -155,7 +156,7 @@ FB_INLINE void turn_load(fb_decoder decoder, int rows, int panel, const uint8_t 
                          const decoding_aids *aids, turn *s) {
     (void)decoder, (void)panel, (void)aids;
     s->bytes = bytes;
-    s->is_for_one_row = rows == 1;
+    s->rows = rows;
 #ifdef HAS_TABLE
     s->first_pairs = s->second_pairs = vec_splat(0);
     if (is_table(decoder))
@@ -182,7 +183,6 @@ FB_INLINE vec turn_row(fb_decoder decoder, const turn *s, int row) {
         if (row % 2)
             return vec_and(bfloat16_pairs(decoder, s, row / 2), vec_splat_bits(0xffff0000u));
         return vec_shift_left(bfloat16_pairs(decoder, s, row / 2), 16);
-    case FB_DECODE_DOT_BF16:
     case FB_DECODE_DOT_TABLE:
         return bfloat16_pairs(decoder, s, row);
     case FB_DECODE_E4_HALF:
@@ -201,7 +201,7 @@ FB_INLINE vec turn_row(fb_decoder decoder, const turn *s, int row) {
         return halves_to_upper_bits(fp8_row(s, row, 3), 0x8fe0);
 #endif
     default:
-        return vec_load(s->bytes + 64 * row);
+        return load_operand(s->rows == 2 || s->rows == 3, s->bytes + 64 * row);
     }
 }
 

@@ -8,8 +8,8 @@ typedef struct {
     const float *r0, *r1, *r2, *r3;
 } dot_runs;
 
-FB_INLINE vec dot_operand(bool is_tail, vec mask, const float *floats) {
-    return is_tail ? vec_and(vec_load(floats), mask) : vec_load(floats);
+FB_INLINE vec dot_operand(bool is_tail, vec mask, bool is_shared, const float *floats) {
+    return is_tail ? vec_and(vec_load(floats), mask) : load_operand(is_shared, floats);
 }
 
 FB_INLINE void add_products(const tile_row *x, vec w, tile_row *c) {
@@ -23,15 +23,15 @@ FB_INLINE void add_products(const tile_row *x, vec w, tile_row *c) {
 FB_INLINE void add_dot_step(int count, bool is_tail, vec mask, dot_runs a, fb_runs few, ptrdiff_t k,
                             tile_sums *c) {
     tile_row x;
-    x.p0 = dot_operand(is_tail, mask, a.r0 + k);
-    x.p1 = dot_operand(is_tail, mask, a.r1 + k);
-    x.p2 = dot_operand(is_tail, mask, a.r2 + k);
-    x.p3 = dot_operand(is_tail, mask, a.r3 + k);
+    x.p0 = dot_operand(is_tail, mask, count > 1, a.r0 + k);
+    x.p1 = dot_operand(is_tail, mask, count > 1, a.r1 + k);
+    x.p2 = dot_operand(is_tail, mask, count > 1, a.r2 + k);
+    x.p3 = dot_operand(is_tail, mask, count > 1, a.r3 + k);
     /* clang-format off */
-    add_products(&x, dot_operand(is_tail, mask, few.data + k), &c->r0);
-    if (count > 1) add_products(&x, dot_operand(is_tail, mask, few.data + few.stride + k), &c->r1);
-    if (count > 2) add_products(&x, dot_operand(is_tail, mask, few.data + 2 * few.stride + k), &c->r2);
-    if (count > 3) add_products(&x, dot_operand(is_tail, mask, few.data + 3 * few.stride + k), &c->r3);
+    add_products(&x, dot_operand(is_tail, mask, false, few.data + k), &c->r0);
+    if (count > 1) add_products(&x, dot_operand(is_tail, mask, false, few.data + few.stride + k), &c->r1);
+    if (count > 2) add_products(&x, dot_operand(is_tail, mask, false, few.data + 2 * few.stride + k), &c->r2);
+    if (count > 3) add_products(&x, dot_operand(is_tail, mask, false, few.data + 3 * few.stride + k), &c->r3);
     /* clang-format on */
 }
 

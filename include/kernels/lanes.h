@@ -5,6 +5,17 @@ enum { RUN_PREFETCH = 1536 };
 
 FB_INLINE vec vec_abs(vec x) { return vec_and(x, vec_splat_bits(~FB_SIGN_BIT)); }
 
+/* For a vector that goes into several FMAs, if it `is_shared`. */
+FB_INLINE vec load_operand(bool is_shared, const void *source) {
+#ifdef HAS_LOAD_ONCE
+    if (is_shared)
+        return vec_load_once(source);
+#else
+    (void)is_shared;
+#endif
+    return vec_load(source);
+}
+
 /* Loads `count` elements of `size` bytes, at most 16, with zeros after them. */
 FB_INLINE vec load_lanes(int size, const void *source, int64_t count) {
     uint8_t padded[64];

@@ -24,24 +24,25 @@ FB_INLINE void keep_first_halves(tile_sums *c) {
 #endif
 }
 
-/* Stores wait for their lines in turn, while prefetches wait side by side. */
-enum { MOST_DEPTH_BOUND_BY_STORES = 12 };
-
-FB_INLINE void prefetch_sums(int rows, int panels, fb_rows sums) {
-    for (int row = 0; row < rows; row++)
-        tile_prefetch(panels, (uintptr_t)row_at(sums, row, 0) + 63, 64);
-}
-
 /* Multiplies the first panels of `p`, and moves it on past them. At the edge the last may be ragged, and
  * without masks it has at most half of its columns. */
 FB_INLINE void plain_tile(int rows, int panels, bool is_edge, fb_plain *p) {
     cursor at = {
         .a = p->a, .a_stride = p->a_stride, .weights = p->weights, .weights_stride = p->panel_stride};
-    if (p->depth <= MOST_DEPTH_BOUND_BY_STORES)
-        prefetch_sums(rows, panels, p->sums);
     tile_sums c;
     tile_clear(&c);
-    add_dense_operands(FB_DECODE_F32, rows, panels, p->depth, &at, &c);
+    /* Stores wait for their lines in turn, while prefetches wait side by side, and best among FMAs. */
+    int left = p->depth;
+    if (panels > 1 || !is_edge) {
+        for (int row = 0; row < rows; row++) {
+            tile_prefetch(panels, (uintptr_t)row_at(p->result, row, 0) + 63, FB_LINE);
+            if (rows == TILE_ROWS && panels > 1 && !is_edge && left >= 2) {
+                add_dense_operands(FB_DECODE_F32, rows, panels, 2, &at, &c);
+                left -= 2;
+            }
+        }
+    }
+    add_dense_operands(FB_DECODE_F32, rows, panels, left, &at, &c);
     if (is_edge)
         keep_first_halves(&c);
     const int last_cols = is_edge ? p->cols - (panels - 1) * FB_PANEL : 0;
@@ -63,8 +64,20 @@ FB_INLINE void plain_rows(int rows, fb_plain p) {
     /* clang-format on */
 }
 
+/* One panel gives few chains of FMAs, so it takes the tallest tile that there is. */
+FB_INLINE void take_lone_panel(fb_plain *p) {
+    const int rows = LONE_TILE_ROWS(FB_DECODE_F32);
+    for (; p->rows >= rows; fb_skip_rows(p, rows)) {
+        fb_plain tile = *p;
+        plain_tile(rows, 1, true, &tile);
+    }
+}
+
 static void multiply_plain(const fb_plain *plain) {
-    for (fb_plain p = *plain; p.rows > 0;) {
+    fb_plain p = *plain;
+    if (p.cols <= fb_min(MOST_EDGE_COLS, FB_PANEL))
+        take_lone_panel(&p);
+    while (p.rows > 0) {
         /* The last two tiles share their rows, since a very short one waits for its own sums. */
         const int rows = p.rows <= TILE_ROWS ? p.rows : p.rows < 2 * TILE_ROWS ? (p.rows + 1) / 2 : TILE_ROWS;
         /* clang-format off */

@@ -32,6 +32,13 @@ FB_PRIMITIVE vec vec_load(const void *p) {
     return join_bits(load_32_bytes(p), load_32_bytes((const char *)p + 32));
 }
 
+#ifdef HAS_LOAD_ONCE
+FB_PRIMITIVE vec vec_load_once(const void *p) {
+    const volatile __m256_u *eights = p;
+    return join(eights[0], eights[1]);
+}
+#endif
+
 FB_PRIMITIVE void vec_store(void *p, vec x) {
     _mm256_storeu_si256((__m256i *)p, bits(x.low));
     _mm256_storeu_si256((__m256i *)((char *)p + 32), bits(x.high));

@@ -30,6 +30,9 @@ FB_PRIMITIVE __m512i bits(vec x) { return _mm512_castps_si512(x); }
 FB_PRIMITIVE vec from_bits(__m512i x) { return _mm512_castsi512_ps(x); }
 
 FB_PRIMITIVE vec vec_load(const void *p) { return _mm512_loadu_ps(p); }
+#ifdef HAS_LOAD_ONCE
+FB_PRIMITIVE vec vec_load_once(const void *p) { return *(const volatile __m512_u *)p; }
+#endif
 FB_PRIMITIVE void vec_store(void *p, vec x) { _mm512_storeu_ps(p, x); }
 FB_PRIMITIVE vec vec_splat(float x) { return _mm512_set1_ps(x); }
 FB_PRIMITIVE vec vec_splat_bits(uint32_t x) { return from_bits(_mm512_set1_epi32((int)x)); }

@@ -10,6 +10,11 @@
 #define STAGES_HALVES
 #define MULTIPLIES_BYTES true /* halves_high_byte_signed is then one instruction, and no shift */
 
+/* GCC 12 repeats a plain load for each of two or three FMAs that use it, which costs up to half the speed. */
+#if defined(__GNUC__) && !defined(__clang__)
+#define HAS_LOAD_ONCE
+#endif
+
 FB_PRIMITIVE __m128i load_16_bytes(const void *p) { return _mm_loadu_si128((const __m128i *)p); }
 
 FB_PRIMITIVE __m256i load_32_bytes(const void *p) { return _mm256_loadu_si256((const __m256i *)p); }
