@@ -24,7 +24,7 @@ repos:
         name: cython-lint
         entry: ci/lint.sh cython
         language: script
-        files: \.(pyx|pxd)$
+        files: \.(pyx|pxd|pxi)$
         pass_filenames: false
       - id: no-assembly
         name: no assembly

@@ -72,7 +72,10 @@ extension = Extension(
     ["fbgemm_py/_kernels.pyx"],
     include_dirs=["include", numpy.get_include()],
     depends=sorted(glob("csrc/*.c") + glob("include/**/*.h", recursive=True)),
-    define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")]
+    define_macros=[
+        ("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION"),
+        ("NPY_TARGET_VERSION", "NPY_1_25_API_VERSION"),
+    ]
     + ([("Py_LIMITED_API", "0x030B0000")] if ABI3 else []),
     py_limited_api=ABI3,
 )

@@ -7,7 +7,7 @@ files() { git ls-files --cached --others --exclude-standard "$@"; }
 
 lint_ruff() { ruff check --no-cache . && ruff format --no-cache --check .; }
 lint_clang_format() { files '*.c' '*.h' | xargs clang-format --dry-run --Werror; }
-lint_cython() { files '*.pyx' '*.pxd' | xargs cython-lint; }
+lint_cython() { files '*.pyx' '*.pxd' '*.pxi' | xargs cython-lint; }
 lint_assembly() { python ci/no_assembly.py; }
 
 # It reads the types of torch and transformers.

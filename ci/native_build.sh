@@ -57,6 +57,7 @@ build_extension() {
     "$compiler" "${C_FLAGS[@]}" -O0 "$@" -shared "${LINK_FLAGS[@]}" kernels.c objects/*.o -lm \
         -o fbgemm_py/_kernels.abi3.so \
         -DPy_LIMITED_API=0x030B0000 -DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION \
+        -DNPY_TARGET_VERSION=NPY_1_25_API_VERSION \
         -I"$("$PYTHON" -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
         -I"$("$PYTHON" -c 'import numpy; print(numpy.get_include())')"
     export PYTHONPATH=$COPY

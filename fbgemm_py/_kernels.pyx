@@ -29,11 +29,15 @@ cdef extern from "numpy/arrayobject.h":
     bint PyArray_ISCARRAY(PyArrayObject *)
     object PyArray_SimpleNew(int ndim, npy_intp *shape, int type_number)
 
+include "_aligned.pxi"
+
 cdef enum:
     MOST_DIMENSIONS = 64
     MOST_TYPE_NUMBERS = 1024
+    FEWEST_ALIGNED_ELEMENTS = 32768  # below this, changing the allocator would show
 
 _import_array()
+make_aligned_handler()
 c.fb_init()
 
 # Guarded by the GIL. A call reads them once, before it lets go.
@@ -212,11 +216,15 @@ def cast(source, dtype, bint saturate):
 cdef object empty_result(PyArrayObject *a, int64_t n, unsigned type):
     cdef npy_intp shape[MOST_DIMENSIONS]
     cdef int axis, last = PyArray_NDIM(a) - 1
+    cdef double elements = <double>n
     if type > <unsigned>c.FB_BFLOAT16:
         raise TypeError(f"no result type has the number {type}")
     for axis in range(last):
         shape[axis] = PyArray_DIMS(a)[axis]
+        elements *= <double>shape[axis]
     shape[last] = n
+    if elements >= FEWEST_ALIGNED_ELEMENTS:
+        return new_aligned_array(last + 1, shape, number_of_type[type])
     return PyArray_SimpleNew(last + 1, shape, number_of_type[type])
 
 

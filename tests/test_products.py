@@ -103,7 +103,9 @@ def test_large_activations_meet_scales_of_any_size(isa, weight_type, exponent):
 
 
 @pytest.mark.parametrize(
-    "shape", [(800, 40, 700), (130, 1700, 1100), (250, 3200, 600), (1, 70, 140_000), (20, 70, 14_000)], ids=str
+    "shape",
+    [(800, 40, 700), (130, 1700, 1100), (250, 3200, 600), (1, 70, 140_000), (20, 70, 14_000)],
+    ids=str,
 )
 @pytest.mark.parametrize("weight_type", ["float32", "float8_e4m3fn"])
 def test_products_of_several_tasks_and_slabs(isa, rng, weight_type, shape):
