@@ -90,22 +90,29 @@ static void multiply_slice(const fb_worker *worker, const row_tiles *tiles, cons
     }
 }
 
+/* How many panels are multiplied together if K is long. */
+static int fewest_panels(const fb_worker *worker, const row_tiles *tiles) {
+    const fb_matrix *b = worker->product->b;
+    /* A narrow slice stays in L1 for a second tile, but would come from memory more slowly. */
+    const bool is_small = b->type == FB_FLOAT32 && b->n * b->k * 4 <= fb_cpu.l2_bytes;
+    return !worker->slab.is_plain && tiles->count <= (is_small ? 2 : 1)
+               ? worker->set->tile_panels[tiles->short_height]
+               : FB_GROUP;
+}
+
 static int group_panels(const fb_worker *worker, const row_tiles *tiles) {
     const int64_t depth = worker->product->b->k, scale_rows = worker->product->b->grid_rows;
     /* Panels that are read whole lie end to end, and memory serves long streams best. */
     if (fb_is_streaming(&worker->slab, tiles->count) && depth <= FB_MAX_DEPTH)
         return (int)fb_min(FB_MAX_GROUP, fb_div(FB_SCALE_ROWS / FB_GROUP, fb_max(scale_rows, 1)) * FB_GROUP);
+
     /* With a short K, more panels fit in the cache, and the rows of `out` are written in longer runs. The
-     * plain kernel, which is often bound by those writes, takes as many as fit in a quarter of L2. */
-    const bool is_plain = worker->slab.is_plain;
-    const int panels =
-        tiles->count == 1 && !is_plain ? worker->set->tile_panels[tiles->short_height] : FB_GROUP;
-    const int64_t slices = is_plain && depth <= FB_CHUNK
-                               ? fb_min(fb_cpu.l2_bytes / (16 * FB_SLICE_FLOATS), FB_WIDENED_SLICES)
-                               : 1;
+     * plain kernel is often bound by those writes, so its weights may fill a quarter of L2. */
+    const bool is_wide = worker->slab.is_plain && depth <= FB_CHUNK;
+    const int64_t slices = is_wide ? fb_min(fb_cpu.l2_bytes / 16 / FB_SLICE_FLOATS, FB_WIDENED_SLICES) : 1;
     const int64_t fitting = fb_div(slices * FB_CHUNK, fb_round_up(fb_max(depth, 1), FB_STEP));
-    return panels *
-           (int)fb_max(1, fb_min(fitting, is_plain ? FB_MAX_GROUP / FB_GROUP : FB_MOST_SHORT_GROUPS));
+    const int most = is_wide ? FB_MAX_GROUP / FB_GROUP : FB_MOST_SHORT_GROUPS;
+    return fewest_panels(worker, tiles) * (int)fb_max(1, fb_min(fitting, most));
 }
 
 /* Slabs may differ in how many panels they take together, so sums that outlast one lie in whole groups. */
