@@ -40,6 +40,12 @@ BREAKAGES = [
         EDGES + "test_many_rows_by_a_small_matrix_fill_out_and_nothing_around_it",
     ),
     Breakage(
+        "a stack starts each tile from the first one's sums",
+        "rows * tile->addend.stride",
+        "0",
+        EDGES + "test_stacks_of_tall_tiles_fill_out_and_nothing_around_it",
+    ),
+    Breakage(
         "the tail of a narrow column is counted twice",
         "last_lanes(d.depth % 16)",
         "last_lanes(d.depth % 16 + 1)",

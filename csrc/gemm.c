@@ -157,6 +157,7 @@ typedef struct {
     const fb_kernel_set *set;
     const fb_product *product;
     fb_plan plan;
+    bool is_repeat;
     /* The counter is the only thing that threads write, so it has a cache line to itself. */
     char gap_before[128];
     fb_atomic next_unit;
@@ -167,7 +168,8 @@ static void run_tasks(void *context, void *scratch) {
     shared_job *job = context;
     const fb_plan plan = job->plan;
     const fb_product product = *job->product;
-    fb_worker worker = {.set = job->set, .product = &product, .scratch = scratch};
+    fb_worker worker = {
+        .set = job->set, .product = &product, .scratch = scratch, .is_repeat = job->is_repeat};
     for (int64_t unit; (unit = fb_atomic_peek(&job->next_unit)) < plan.units;) {
         const int64_t units = fb_task_units(&plan, unit);
         if (fb_atomic_replace(&job->next_unit, unit, unit + units))
@@ -187,6 +189,12 @@ static const fb_kernel_set *quickest_set(const fb_kernel_set *set, const fb_prod
     return suits_halves ? set->without_tables : set;
 }
 
+/* Only a guess at what the caches hold, so it does not matter if threads race or an address is reused. */
+static bool repeats_last_matrix(const fb_matrix *b) {
+    static fb_atomic last;
+    return fb_atomic_peek(&last) == (intptr_t)b || fb_atomic_exchange(&last, (intptr_t)b) == (intptr_t)b;
+}
+
 bool fb_gemm(const fb_kernel_set *set, const fb_product *product) {
     if (!product->a.rows || !product->b->n)
         return true;
@@ -197,6 +205,7 @@ bool fb_gemm(const fb_kernel_set *set, const fb_product *product) {
     job.set = quickest_set(set, product);
     job.product = product;
     job.plan = fb_plan_product(set, product);
+    job.is_repeat = repeats_last_matrix(product->b);
     job.next_unit = 0;
     if (product->team && job.plan.threads > 1)
         fb_team_run(product->team, run_tasks, &job, scratch, product->threads);

@@ -24,7 +24,8 @@ static bool wants_second_stream(const fb_worker *worker) {
 static bool wants_split_chunks(const fb_worker *worker) {
     const fb_matrix *b = worker->product->b;
     const int size = fb_formats[b->type].size;
-    return fb_cpu.likes_many_streams && b->n * b->k * size > fb_cpu.l2_bytes && b->k >= FB_CHUNK &&
+    const int64_t cached_bytes = fb_cpu.l2_bytes * (worker->is_repeat ? 8 : 1);
+    return fb_cpu.likes_many_streams && b->n * b->k * size > cached_bytes && b->k >= FB_CHUNK &&
            (size == 4 || (size == 2 && worker->slab.window.rows <= FB_MOST_TWO_STREAM_ROWS));
 }
 

@@ -77,8 +77,11 @@ typedef struct {
     const fb_kernel_set *set;
     const fb_product *product;
     fb_gemm_scratch *scratch;
+    bool is_repeat; /* the last product had the same weights, so they are cached if they fit */
     fb_slab slab;
 } fb_worker;
+
+FB_INLINE bool fb_has_wide_tiles(const fb_kernel_set *set) { return set->tile_panels[set->tile_rows] > 1; }
 
 /* Whether scales multiply each weight, as opposed to partial sums. */
 FB_INLINE bool fb_scales_each_weight(const fb_matrix *b) {

@@ -16,13 +16,21 @@ COLUMNS = [0, 1, 15, 16, 17, 32, 33, 63, 64, 65]
 DEPTHS = [0, 1, 2, 3, 4, 5, 31, 32, 33, 255, 256, 257]
 ALPHAS_AND_BETAS = list(itertools.product([0.0, 1.0, 0.7], [0.0, 1.0, 1.3]))
 POISON = 0x7FC0DEAD  # a NaN that no arithmetic here makes
+ANOTHER_MATRIX = fb.pack(np.ones((1, 1), np.float32))
 
 
 def around(*sizes):
     return [size + step for size in sizes for step in (-1, 0, 1)]
 
 
-def check_inside_a_frame(a, packed, product, old, alpha, beta):
+def check_inside_a_frame(a, packed, *expectation):
+    """Float32 weights take another way when the last product had them too."""
+    np.ones(1) @ ANOTHER_MATRIX
+    for _ in range(2 if packed.dtype == np.float32 else 1):
+        check_once(a, packed, *expectation)
+
+
+def check_once(a, packed, product, old, alpha, beta):
     m, n = product.shape
     frame = np.full((m + 2, n + 32), POISON, np.uint32)
     out = frame.view(np.float32)[1:-1, 16:-16]
@@ -71,13 +79,26 @@ def test_many_rows_by_a_small_matrix_fill_out_and_nothing_around_it(isa, rng, ki
     shapes = [
         *((m, n, k) for n in range(1, 82) for m, k in [(13, 5), (97, 7)]),
         *((m, 41, 11) for m in [*range(1, 26), *around(96, 192)]),
-        *((25, n, k) for n in around(512) for k in (1, 32)),
+        *((25, n, k) for n in around(512, 1024) for k in (1, 13, 32)),
+        *((m, n, 9) for m in around(8, 16, 24) for n in (5, 8, 16)),
+        (70, 1030, 64),
+        (130, 530, 125),
         *((260, n, k) for n, k in [(7, 513), (9, 513), (255, 258), (258, 255), (256, 256)]),
     ]
     for m, n, k in shapes:
         packed, weights = exact_weights(rng, (k, n), kind)
         a = small_integers(rng, (m, k))
         check_inside_a_frame(a, packed, wide(a) @ weights, 0, alpha, 0)
+
+
+@every_weight_kind
+def test_stacks_of_tall_tiles_fill_out_and_nothing_around_it(isa, rng, kind):
+    """With an alpha of 1 a stack runs to its end, and otherwise it pauses after each tile."""
+    packed, weights = exact_weights(rng, (600, 80), kind)
+    a = small_integers(rng, (101, 600))
+    product = wide(a) @ weights
+    for m, alpha in itertools.product([15, 16, 20, 23, 24, 33, 35, 96, 101], [1.0, 0.7]):
+        check_inside_a_frame(a[:m], packed, product[:m], 0, alpha, 0)
 
 
 @pytest.mark.parametrize("rows", [5, 6, 13])
