@@ -113,7 +113,7 @@ def check(name, compiler):
     faults, shares = [], []
     for loop, cycles in zip(loops, modelled_cycles(loops, architecture, cpu), strict=True):
         multiplies, spills = loop.count(MULTIPLY), loop.spills
-        if loop.decoder == "F32":
+        if loop.decoder == "F32_stack":
             shares.append((multiplies, multiplies / peak / cycles))
         summary = f"{loop.decoder}: {multiplies} multiplies, {spills} spills, {cycles:.1f} cycles"
         if "--all" in sys.argv:

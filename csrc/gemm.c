@@ -7,91 +7,8 @@
 typedef char scratch_is_large_enough[sizeof(fb_gemm_scratch) <= FB_SCRATCH_BYTES ? 1 : -1];
 typedef char a_group_of_sums_fits[FB_MAX_BLOCK_ROWS * FB_MAX_GROUP * FB_PANEL <= FB_SUMS_FLOATS ? 1 : -1];
 
-/* A task's rows, cut into tiles. After one that widens the weights, their heights differ by at most one. */
-typedef struct {
-    int count, short_height;
-    int counts[2]; /* of that height, and of one more */
-} row_tiles;
-
-static row_tiles cut_rows(const fb_worker *worker) {
-    const bool widens = worker->slab.decoding == FB_BY_FIRST_TILE;
-    const int rows = worker->slab.window.rows - (widens ? FB_WIDENING_ROWS : 0);
-    const bool is_one_tile = worker->slab.decoding == FB_IN_REGISTERS &&
-                             rows <= worker->set->decoders[worker->slab.route.decoder].lone_tile_rows;
-    const int count = is_one_tile ? 1 : (int)fb_ceil_div(rows, worker->set->tile_rows),
-              tall_count = rows % count;
-    return (row_tiles){count + widens, rows / count, {count - tall_count, tall_count}};
-}
-
-/* NULL unless the tiles are tall and whole, the weights dense, and there is little to prefetch. */
-static fb_stack_kernel *stack_kernel(const fb_worker *worker, const row_tiles *tiles, int panels,
-                                     const fb_tile *tile) {
-    const fb_kernel_set *set = worker->set;
-    const fb_slab *slab = &worker->slab;
-    const bool is_dense = slab->decoding != FB_IN_REGISTERS || slab->route.decoder == FB_DECODE_F32 ||
-                          slab->route.decoder == FB_DECODE_DOT_BF16;
-    if (!is_dense || tiles->count == 1 || tiles->short_height < set->tile_rows - 1 ||
-        panels % set->tile_panels[set->tile_rows] || tile->prefetch.step > FB_LINE)
-        return NULL;
-    return slab->is_dot ? set->multiply_dot_stack : set->multiply_stack;
-}
-
-static void multiply_slice(const fb_worker *worker, const row_tiles *tiles, const fb_slice *s) {
-    const fb_product *product = worker->product;
-    const fb_slab *slab = &worker->slab;
-    fb_tile tile;
-    fb_multiply_kernel *multiply = fb_prepare_slice(worker, s->panel, s->panels, s->k, s->end, &tile);
-    tile.a = slab->data + (s->k - slab->window.col) / (slab->is_dot ? 2 : 1);
-    tile.a_stride = slab->stride;
-    tile.sums = s->sums;
-    tile.addend = s->k ? tile.sums : fb_no_sums;
-    if (slab->is_plain) {
-        fb_multiply_plain(worker, s, &tile);
-        return;
-    }
-
-    const bool is_last = s->end == product->b->k;
-    const bool stores_result =
-        is_last && fb_has_no_epilogue(product) && fb_direct_panels(product, s->panel, s->panels) == s->panels;
-    const float *bias = is_last ? fb_load_bias(worker, s->panel, s->panels) : NULL;
-    if (stores_result)
-        tile.sums = fb_out_rows(&product->out, slab->window.row, s->panel);
-    tile.interleaves = fb_is_streaming(slab, tiles->count);
-    fb_aim_prefetch(worker, s, tiles->count, &tile.prefetch);
-
-    const bool finishes = is_last && !stores_result;
-    int64_t row = slab->window.row;
-    if (slab->decoding == FB_BY_FIRST_TILE) {
-        multiply(&tile, FB_WIDENING_ROWS, s->panels);
-        if (finishes)
-            fb_finish_tile(worker, tile.sums, bias, row, FB_WIDENING_ROWS, s->panel, s->panels);
-        fb_next_tile(&tile, FB_WIDENING_ROWS);
-        row += FB_WIDENING_ROWS;
-        multiply = fb_use_widened(worker, &tile);
-    }
-
-    fb_stack_kernel *stack = stack_kernel(worker, tiles, s->panels, &tile);
-    if (stack)
-        fb_spread_prefetch(worker, s, tiles->counts[0] + tiles->counts[1], &tile.prefetch);
-    for (int extra = 0; extra < 2; extra++) {
-        const int rows = tiles->short_height + extra, count = tiles->counts[extra];
-        const int at_once = stack && !finishes ? count : 1;
-        for (int done = 0; done < count; done += at_once, row += rows * at_once) {
-            const fb_rows sums = tile.sums;
-            if (stack) {
-                stack(&tile, rows, s->panels, at_once);
-            } else {
-                multiply(&tile, rows, s->panels);
-                fb_next_tile(&tile, rows);
-            }
-            if (finishes)
-                fb_finish_tile(worker, sums, bias, row, rows, s->panel, s->panels);
-        }
-    }
-}
-
 /* How many panels are multiplied together if K is long. */
-static int fewest_panels(const fb_worker *worker, const row_tiles *tiles) {
+static int fewest_panels(const fb_worker *worker, const fb_row_tiles *tiles) {
     const fb_matrix *b = worker->product->b;
     /* A narrow slice stays in L1 for a second tile, but would come from memory more slowly. */
     const bool is_small = b->type == FB_FLOAT32 && b->n * b->k * 4 <= fb_cpu.l2_bytes;
@@ -100,7 +17,7 @@ static int fewest_panels(const fb_worker *worker, const row_tiles *tiles) {
                : FB_GROUP;
 }
 
-static int group_panels(const fb_worker *worker, const row_tiles *tiles) {
+static int group_panels(const fb_worker *worker, const fb_row_tiles *tiles) {
     const int64_t depth = worker->product->b->k, scale_rows = worker->product->b->grid_rows;
     /* Panels that are read whole lie end to end, and memory serves long streams best. */
     if (fb_is_streaming(&worker->slab, tiles->count) && depth <= FB_MAX_DEPTH)
@@ -137,7 +54,7 @@ static void run_task(fb_worker *worker, const fb_plan *plan, int64_t unit, int64
     for (int64_t slab_k = 0; slab_k == 0 || slab_k < b->k; slab_k += plan->slab_depth) {
         const int64_t slab_end = fb_min(slab_k + plan->slab_depth, b->k);
         fb_load_slab(worker, (fb_window){row, slab_k, rows, (int)(slab_end - slab_k)});
-        const row_tiles tiles = cut_rows(worker);
+        const fb_row_tiles tiles = fb_cut_rows(worker);
         const int width = group_panels(worker, &tiles);
         const int depth = fb_is_streaming(&worker->slab, tiles.count) ? FB_MAX_DEPTH : FB_CHUNK;
         for (int64_t panel = first; panel < last; panel += width) {
@@ -147,7 +64,7 @@ static void run_task(fb_worker *worker, const fb_plan *plan, int64_t unit, int64
             do {
                 s.k = s.end;
                 s.end = fb_min(s.k + depth, slab_end);
-                multiply_slice(worker, &tiles, &s);
+                fb_multiply_slice(worker, &tiles, &s);
             } while (s.end < slab_end);
         }
     }

@@ -4,7 +4,7 @@
  *     slab    as much of K as fits in L2 for the task's rows of `a`             (slab.c loads it)
  *     group   the panels that are multiplied together                           (gemm.c)
  *     slice   one FB_CHUNK of the group, or several if one tile has all rows    (slice.c prepares it)
- *     tile    a few rows of the task by the slice; after the last, the epilogue (output.c)
+ *     tile    a few rows of the task by the slice; after the last, the epilogue (tiles.c, output.c)
  *
  * prefetch.c says what the tiles fetch meanwhile. With a small K or N, plain.c takes the place of the tiles,
  * and narrow.c takes matrices of a few columns instead of all this. None of these sizes but FB_CHUNK affects
@@ -116,6 +116,16 @@ fb_multiply_kernel *fb_prepare_slice(const fb_worker *worker, int64_t panel, int
 
 /* Points `tile` at the slice's widened weights, and returns the kernel that reads them. */
 fb_multiply_kernel *fb_use_widened(const fb_worker *worker, fb_tile *tile);
+
+/* A task's rows, cut into tiles. After one that widens the weights, their heights differ by at most one. */
+typedef struct {
+    int count, short_height;
+    int counts[2]; /* of that height, and of one more */
+} fb_row_tiles;
+
+fb_row_tiles fb_cut_rows(const fb_worker *worker);
+/* Multiplies all rows of the slab by a slice, and finishes them after the last. */
+void fb_multiply_slice(const fb_worker *worker, const fb_row_tiles *tiles, const fb_slice *slice);
 
 /* Whether one tile reads each weight once, straight from the matrix. */
 FB_INLINE bool fb_is_streaming(const fb_slab *slab, int tiles) {

@@ -1,5 +1,6 @@
 /* The contract between the portable drivers and the kernels. kernels/body.h implements it once for all ISAs.
- * No kernel touches a byte outside the ranges that it is given, and only one needs an aligned pointer. */
+ * No kernel touches a byte outside the ranges that it is given, but for the line after the half decoders'
+ * weights. Only one needs an aligned pointer. */
 #ifndef FB_KERNEL_SET_H
 #define FB_KERNEL_SET_H
 
