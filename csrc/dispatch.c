@@ -21,16 +21,33 @@ static const struct {
     {&fb_set_generic, 0},
 };
 
+enum { SET_COUNT = sizeof best_first / sizeof *best_first };
+static fb_kernel_set whole_sets[SET_COUNT];
+
+static fb_kernel_set with_borrowed_kernels(fb_kernel_set set) {
+    const fb_kernel_set *lender = set.without_tables;
+    if (lender) {
+        set.decoders[FB_DECODE_F32] = lender->decoders[FB_DECODE_F32];
+        set.decoders[FB_DECODE_F16] = lender->decoders[FB_DECODE_F16];
+        set.decoders[FB_DECODE_BF16] = lender->decoders[FB_DECODE_BF16];
+        set.multiply_stack = lender->multiply_stack;
+        set.multiply_plain = lender->multiply_plain;
+    }
+    return set;
+}
+
 void fb_init(void) {
     fb_detect_cpu();
     fb_build_code_tables();
     fb_os_watch_forks();
+    for (int row = 0; row < SET_COUNT; row++)
+        whole_sets[row] = with_borrowed_kernels(*best_first[row].set);
 }
 
 const fb_kernel_set *fb_available_set(int index) {
-    for (size_t row = 0; row < sizeof best_first / sizeof *best_first; row++)
+    for (int row = 0; row < SET_COUNT; row++)
         if (!(best_first[row].needs & ~fb_cpu.features) && index-- == 0)
-            return best_first[row].set;
+            return &whole_sets[row];
     return NULL;
 }
 

@@ -171,7 +171,9 @@ typedef struct {
 
 struct fb_kernel_set {
     const char *name;
-    const fb_kernel_set *without_tables; /* the same bits by other decoders; NULL if this has no tables */
+    /* The same bits by other decoders; NULL if this has no tables. It also lends the tiles for other weights
+     * than fp8, which are large. */
+    const fb_kernel_set *without_tables;
     bool has_masks;
     int tile_rows;                    /* the tallest of several tiles */
     int tile_panels[FB_MAX_ROWS + 1]; /* the best width for each height */

@@ -11,9 +11,11 @@
 #include "kernels/dots.h"
 #include "kernels/finish.h"
 #include "kernels/multiply.h"
-#include "kernels/plain.h"
 #include "kernels/quantize.h"
 #include "kernels/stack.h"
+#ifndef HAS_TABLE
+#include "kernels/plain.h"
+#endif
 
 /* Each decoder gets its own copy of the tile, or of the widening loop. */
 #define MULTIPLY_KERNEL(name)                                                                                \
@@ -50,13 +52,13 @@
 #endif
 
 /* clang-format off */
+#ifdef HAS_TABLE
+KERNELS(TABLE)
+#else
 MULTIPLY_KERNEL(F32)
 STACK_KERNEL(F32)
 KERNELS(F16)
 KERNELS(BF16)
-#ifdef HAS_TABLE
-KERNELS(TABLE)
-#else
 KERNELS(E4_HALF)
 KERNELS(E5_HALF)
 KERNELS(E5FNUZ_HALF)
@@ -75,6 +77,9 @@ const fb_kernel_set SET = {
     .name = SET_NAME,
 #ifdef HAS_TABLE
     .without_tables = &SET_WITHOUT_TABLES,
+#else
+    .multiply_stack = multiply_F32_stack,
+    .multiply_plain = multiply_plain,
 #endif
 #ifdef HAS_MASKS
     .has_masks = true,
@@ -83,12 +88,12 @@ const fb_kernel_set SET = {
     .tile_panels = {0, TILE_PANELS(1), TILE_PANELS(2), TILE_PANELS(3), TILE_PANELS(4), TILE_PANELS(5), TILE_PANELS(6),
                     TILE_PANELS(7), TILE_PANELS(8)},
     .decoders = {
-        [FB_DECODE_F32] = {multiply_F32, NULL, NULL, INT32_MAX, LONE_TILE_ROWS(FB_DECODE_F32)},
-        ROW(F16),
-        ROW(BF16),
 #ifdef HAS_TABLE
         ROW(TABLE),
 #else
+        [FB_DECODE_F32] = {multiply_F32, NULL, NULL, INT32_MAX, LONE_TILE_ROWS(FB_DECODE_F32)},
+        ROW(F16),
+        ROW(BF16),
         ROW(E4_HALF),
         ROW(E5_HALF),
         ROW(E5FNUZ_HALF),
@@ -102,8 +107,6 @@ const fb_kernel_set SET = {
         ROW(DOT_TABLE),
 #endif
     },
-    .multiply_stack = multiply_F32_stack,
-    .multiply_plain = multiply_plain,
     .add_dots = add_dots,
     .finish = finish,
     .decode = decode,
