@@ -2,7 +2,10 @@
 #include "cpu.h"
 #include "gemm.h"
 
-enum { MOST_BURST_BYTES = 8 * FB_LINE }; /* that a CPU can have in flight beside a tile's own loads */
+enum {
+    MOST_BURST_BYTES = 8 * FB_LINE, /* that a CPU can have in flight beside a tile's own loads */
+    ROW_STEPS = 6,                  /* in which a wide tile's row of the result can come from memory */
+};
 
 /* How far a streaming tile looks ahead in each of the panels that it reads at once. Tiles that only wait for
  * memory do better with less. */
@@ -104,19 +107,30 @@ void fb_aim_prefetch(const fb_worker *worker, const fb_slice *s, int tiles, fb_p
     aim_at_sums(worker, s, prefetch);
 }
 
-void fb_spread_prefetch(const fb_worker *worker, const fb_slice *s, int tiles, fb_prefetch *prefetch) {
-    const int rows = worker->set->tile_rows, width = worker->set->tile_panels[rows], steps = steps_of(s);
+static void spread_for_narrow_tiles(int rows, int steps, fb_prefetch *prefetch) {
     prefetch->piece_steps = prefetch->sums ? (int)fb_max(fb_div(steps, rows), 1) : steps;
-    if (!prefetch->step)
-        return;
-    if (width == 1) {
+    if (prefetch->step)
         prefetch->piece_steps = (int)fb_min(prefetch->piece_steps, fb_div(MOST_BURST_BYTES, prefetch->step));
+}
+
+void fb_spread_prefetch(const fb_worker *worker, const fb_slice *s, int64_t row, int tiles, fb_tile *tile) {
+    const int rows = worker->set->tile_rows, width = worker->set->tile_panels[rows], steps = steps_of(s);
+    fb_prefetch *prefetch = &tile->prefetch;
+    if (width == 1) {
+        spread_for_narrow_tiles(rows, steps, prefetch);
         return;
     }
+    const fb_view *out = &worker->product->out;
+    const bool writes_out = s->end == worker->product->b->k && fb_view_has_float_rows(out);
+    const fb_rows result = writes_out ? fb_out_rows(out, row, s->panel) : tile->sums;
+    prefetch->sums = (uintptr_t)result.data;
+    prefetch->sums_stride = result.stride * (ptrdiff_t)sizeof(float);
+    prefetch->piece_steps = (int)fb_min(tile->segments[tile->segment_count - 1].steps / rows, ROW_STEPS);
+
     /* A core that is shared with another thread is short of instruction slots, so if a line for each step is
      * enough, the tiles take turns at the panels. */
     const int64_t rounds = fb_div(tiles, width);
-    if (prefetch->left <= rounds * steps * FB_LINE) {
+    if (prefetch->step && prefetch->left <= rounds * steps * FB_LINE) {
         prefetch->step = (ptrdiff_t)fb_ceil_div(prefetch->left, rounds * steps);
         prefetch->share = prefetch->step * steps;
         prefetch->lone_panels = width;

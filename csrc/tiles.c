@@ -60,7 +60,7 @@ void fb_multiply_slice(const fb_worker *worker, const fb_row_tiles *tiles, const
 
     fb_stack_kernel *stack = stack_kernel(worker, tiles, s->panels, &tile);
     if (stack)
-        fb_spread_prefetch(worker, s, tiles->counts[0] + tiles->counts[1], &tile.prefetch);
+        fb_spread_prefetch(worker, s, row, tiles->counts[0] + tiles->counts[1], &tile);
     for (int extra = 0; extra < 2; extra++) {
         const int rows = tiles->short_height + extra, count = tiles->counts[extra];
         const int at_once = stack && !finishes ? count : 1;

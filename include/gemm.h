@@ -135,8 +135,9 @@ FB_INLINE bool fb_is_streaming(const fb_slab *slab, int tiles) {
 /* Sets what the first of a slice's tiles prefetches. */
 void fb_aim_prefetch(const fb_worker *worker, const fb_slice *slice, int tiles, fb_prefetch *prefetch);
 
-/* Adapts it to so many stacked tiles. */
-void fb_spread_prefetch(const fb_worker *worker, const fb_slice *slice, int tiles, fb_prefetch *prefetch);
+/* Adapts it to so many stacked tiles, the first of which is `tile` and starts at this row of `out`. */
+void fb_spread_prefetch(const fb_worker *worker, const fb_slice *slice, int64_t row, int tiles,
+                        fb_tile *tile);
 
 /* Multiplies all rows of a plain slab by a slice, given the first tile, and finishes them after the last. */
 void fb_multiply_plain(const fb_worker *worker, const fb_slice *slice, const fb_tile *tile);

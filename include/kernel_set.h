@@ -40,7 +40,8 @@ typedef struct {
     /* If not 0, a stacked tile covers only `lone_panel` out of every so many, and they take turns. */
     int lone_panels, lone_panel;
 
-    uintptr_t sums;        /* the next tile's, or 0 if they are in L2 */
+    /* The next tile's sums or part of `out`, or 0 if they are in L2. In a stack of wide tiles, its own. */
+    uintptr_t sums;
     ptrdiff_t sums_stride; /* bytes */
     int piece_steps;       /* a stack fetches one of their rows before every so many steps */
 } fb_prefetch;
