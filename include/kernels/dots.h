@@ -4,9 +4,18 @@
 #define LOADS_WHOLE_LINES false
 #endif
 
+/* How many runs of `few` go with four of `many`, for as many sums as the tallest tile has. */
+enum { DOT_WIDTH = TILE_PANELS(TILE_ROWS) > 1 ? TILE_ROWS * TILE_PANELS(TILE_ROWS) / 4 : 1 };
+
+/* The four runs of `many` that are read at once. */
 typedef struct {
     const float *r0, *r1, *r2, *r3;
 } dot_runs;
+
+/* How far the sums of the others are from those of the first. */
+typedef struct {
+    ptrdiff_t r1, r2, r3;
+} dot_places;
 
 FB_INLINE vec dot_operand(bool is_tail, vec mask, bool is_shared, const float *floats) {
     return is_tail ? vec_and(vec_load(floats), mask) : load_operand(is_shared, floats);
@@ -32,6 +41,8 @@ FB_INLINE void add_dot_step(int count, bool is_tail, vec mask, dot_runs a, fb_ru
     if (count > 1) add_products(&x, dot_operand(is_tail, mask, false, few.data + few.stride + k), &c->r1);
     if (count > 2) add_products(&x, dot_operand(is_tail, mask, false, few.data + 2 * few.stride + k), &c->r2);
     if (count > 3) add_products(&x, dot_operand(is_tail, mask, false, few.data + 3 * few.stride + k), &c->r3);
+    if (count > 4) add_products(&x, dot_operand(is_tail, mask, false, few.data + 4 * few.stride + k), &c->r4);
+    if (count > 5) add_products(&x, dot_operand(is_tail, mask, false, few.data + 5 * few.stride + k), &c->r5);
     /* clang-format on */
 }
 
@@ -41,24 +52,15 @@ FB_INLINE vec last_lanes(int count) {
                                vec_splat(0));
 }
 
-/* The four runs of `many` that are read at once. Those beyond its end repeat its last. */
-typedef struct {
-    ptrdiff_t first, apart, last;
-} dot_places;
-
-FB_INLINE const float *run_at(const fb_runs *many, dot_places at, int index) {
-    return many->data + fb_min(at.first + index * at.apart, at.last) * many->stride;
-}
-
-FB_INLINE void add_totals(const tile_row *c, dot_places at, float *sums, ptrdiff_t stride) {
+/* All are read before any is written, so a run that is there twice counts once. */
+FB_INLINE void add_totals(const tile_row *c, dot_places at, float *sums) {
     float totals[4];
     vec_sum_lanes(c->p0, c->p1, c->p2, c->p3, totals);
-    /* clang-format off */
-    sums[at.first * stride] += totals[0];
-    if (at.first + at.apart <= at.last) sums[(at.first + at.apart) * stride] += totals[1];
-    if (at.first + 2 * at.apart <= at.last) sums[(at.first + 2 * at.apart) * stride] += totals[2];
-    if (at.first + 3 * at.apart <= at.last) sums[(at.first + 3 * at.apart) * stride] += totals[3];
-    /* clang-format on */
+    const float s0 = sums[0], s1 = sums[at.r1], s2 = sums[at.r2], s3 = sums[at.r3];
+    sums[0] = s0 + totals[0];
+    sums[at.r1] = s1 + totals[1];
+    sums[at.r2] = s2 + totals[2];
+    sums[at.r3] = s3 + totals[3];
 }
 
 /* Rows seldom start on a line. A load of a whole line's length then spans two, which is slow unless both are
@@ -73,45 +75,66 @@ FB_INLINE void prefetch_runs(dot_runs a, ptrdiff_t k) {
     prefetch((uintptr_t)a.r3 + ahead);
 }
 
-/* For `count` runs of `few`, from `first` on. */
-FB_INLINE void dot_tile(int count, int first, const fb_dots *d, vec mask, dot_runs a, dot_places at) {
-    fb_runs few = d->few;
-    few.data += first * few.stride;
+/* For the first `count` runs of `few`. */
+FB_INLINE void dot_tile(int count, fb_runs few, ptrdiff_t depth, vec mask, dot_runs a, dot_places at,
+                        float *sums) {
+    if (count > DOT_WIDTH)
+        return;
     tile_sums c;
     tile_clear(&c);
-    for (ptrdiff_t k = 0; k + 16 <= d->depth; k += 16) {
+    ptrdiff_t k = 0;
+    do {
         prefetch_runs(a, k);
         add_dot_step(count, false, mask, a, few, k, &c);
-    }
-    if (d->depth % 16)
-        add_dot_step(count, true, mask, a, few, d->depth - 16, &c);
+    } while ((k += 16) + 16 <= depth);
+    if (k < depth)
+        add_dot_step(count, true, mask, a, few, depth - 16, &c);
 
-    float *sums = d->sums + first * few.sums_stride;
     /* clang-format off */
-    add_totals(&c.r0, at, sums, d->many.sums_stride);
-    if (count > 1) add_totals(&c.r1, at, sums + few.sums_stride, d->many.sums_stride);
-    if (count > 2) add_totals(&c.r2, at, sums + 2 * few.sums_stride, d->many.sums_stride);
-    if (count > 3) add_totals(&c.r3, at, sums + 3 * few.sums_stride, d->many.sums_stride);
+    add_totals(&c.r0, at, sums);
+    if (count > 1) add_totals(&c.r1, at, sums + few.sums_stride);
+    if (count > 2) add_totals(&c.r2, at, sums + 2 * few.sums_stride);
+    if (count > 3) add_totals(&c.r3, at, sums + 3 * few.sums_stride);
+    if (count > 4) add_totals(&c.r4, at, sums + 4 * few.sums_stride);
+    if (count > 5) add_totals(&c.r5, at, sums + 5 * few.sums_stride);
     /* clang-format on */
 }
 
-/* The runs that are read at once lie far apart, so that each is a stream that the CPU prefetches. */
-static void add_dots(const fb_dots *dots) {
-    const fb_dots d = *dots;           /* a copy, which no store can alias */
-    const int widest = TILE_PANELS(4); /* as many sums as a tile of four rows has */
+/* Takes runs `first`, `first + apart` and so on of `many`, or its last in place of any beyond that, and then
+ * moves each on by a run, for `turns` in all. */
+static void add_dots_in_fours(const fb_dots *dots, ptrdiff_t first, ptrdiff_t apart, int turns) {
+    const fb_dots d = *dots; /* a copy, which no store can alias */
+    const ptrdiff_t last = d.many.count - 1 - first, stride = d.many.stride, sums_stride = d.many.sums_stride;
+    const ptrdiff_t r1 = fb_min(apart, last), r2 = fb_min(2 * apart, last), r3 = fb_min(3 * apart, last);
+    const dot_places at = {r1 * sums_stride, r2 * sums_stride, r3 * sums_stride};
     const vec mask = last_lanes(d.depth % 16);
-    for (dot_places at = {0, (d.many.count + 3) / 4, d.many.count - 1}; at.first < at.apart; at.first++) {
-        const dot_runs a = {run_at(&d.many, at, 0), run_at(&d.many, at, 1), run_at(&d.many, at, 2),
-                            run_at(&d.many, at, 3)};
-        for (int first = 0; first < d.few.count; first += widest) {
+    const int width = d.few.count <= DOT_WIDTH ? DOT_WIDTH : (int)fb_min(DOT_WIDTH, 4);
+    for (ptrdiff_t run = first; run < first + turns; run++) {
+        const float *r0 = d.many.data + run * stride;
+        const dot_runs a = {r0, r0 + r1 * stride, r0 + r2 * stride, r0 + r3 * stride};
+        for (int done = 0; done < d.few.count; done += width) {
+            fb_runs few = d.few;
+            few.data += done * few.stride;
+            float *sums = d.sums + run * sums_stride + done * few.sums_stride;
             /* clang-format off */
-            switch (widest == 1 ? 1 : fb_min(d.few.count - first, widest)) {
-            case 1: dot_tile(1, first, &d, mask, a, at); break;
-            case 2: dot_tile(2, first, &d, mask, a, at); break;
-            case 3: dot_tile(3, first, &d, mask, a, at); break;
-            default: dot_tile(4, first, &d, mask, a, at); break;
+            switch (DOT_WIDTH == 1 ? 1 : fb_min(few.count - done, width)) {
+            case 1: dot_tile(1, few, d.depth, mask, a, at, sums); break;
+            case 2: dot_tile(2, few, d.depth, mask, a, at, sums); break;
+            case 3: dot_tile(3, few, d.depth, mask, a, at, sums); break;
+            case 4: dot_tile(4, few, d.depth, mask, a, at, sums); break;
+            case 5: dot_tile(5, few, d.depth, mask, a, at, sums); break;
+            default: dot_tile(6, few, d.depth, mask, a, at, sums); break;
             }
             /* clang-format on */
         }
     }
+}
+
+/* The runs that are read at once lie far apart, so that each is a stream that the CPU prefetches. */
+static void add_dots(const fb_dots *dots) {
+    const int quarter = dots->many.count / 4;
+    if (quarter)
+        add_dots_in_fours(dots, 0, quarter, quarter);
+    if (dots->many.count % 4)
+        add_dots_in_fours(dots, 4 * quarter, 1, 1);
 }

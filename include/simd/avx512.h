@@ -44,12 +44,18 @@ FB_PRIMITIVE vec vec_div(vec a, vec b) { return _mm512_div_ps(a, b); }
 FB_PRIMITIVE vec vec_fma(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
 FB_PRIMITIVE vec vec_fma_scalar(float a, vec b, vec c) { return vec_fma(vec_splat(a), b, c); }
 
-FB_PRIMITIVE __m256 eights(vec x) {
-    return _mm256_add_ps(_mm512_castps512_ps256(x),
-                         _mm256_castpd_ps(_mm512_extractf64x4_pd(_mm512_castps_pd(x), 1)));
+/* The eight sums of `a`, and then those of `b`. */
+FB_PRIMITIVE vec eights(vec a, vec b) {
+    return vec_add(_mm512_shuffle_f32x4(a, b, 0x44), _mm512_shuffle_f32x4(a, b, 0xee));
 }
 FB_PRIMITIVE void vec_sum_lanes(vec a, vec b, vec c, vec d, float sums[4]) {
-    sum_eights(eights(a), eights(b), eights(c), eights(d), sums);
+    const vec ab = eights(a, b), cd = eights(c, d);
+    const vec fours = vec_add(_mm512_shuffle_f32x4(ab, cd, 0x88), _mm512_shuffle_f32x4(ab, cd, 0xdd));
+    const vec sorted =
+        _mm512_permutexvar_ps(_mm512_set_epi32(15, 11, 7, 3, 14, 10, 6, 2, 13, 9, 5, 1, 12, 8, 4, 0), fours);
+    const __m256 twos = _mm256_add_ps(_mm512_castps512_ps256(sorted),
+                                      _mm256_castpd_ps(_mm512_extractf64x4_pd(_mm512_castps_pd(sorted), 1)));
+    _mm_storeu_ps(sums, add_halves(twos));
 }
 
 FB_PRIMITIVE vec vec_and(vec a, vec b) { return from_bits(_mm512_and_si512(bits(a), bits(b))); }
