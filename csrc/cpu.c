@@ -68,7 +68,7 @@ static unsigned detect_features(void) {
     return features;
 }
 
-enum { ZEN = 0x17, ZEN_5 = 0x1a };
+enum { ZEN = 0x17, ZEN_3_AND_4 = 0x19, ZEN_5 = 0x1a };
 
 /* 0 for another maker's CPU. */
 static uint32_t amd_family(void) {
@@ -95,6 +95,10 @@ void fb_detect_cpu(void) {
     fb_cpu.fast_subnormals = amd_family() >= ZEN;
     const bool is_ice_lake_or_later = !amd_family() && fb_cpu.features & FB_CPU_VBMI;
     fb_cpu.likes_many_streams = fb_cpu.slow_tables = is_ice_lake_or_later;
+    if (amd_family() == ZEN_3_AND_4 && fb_cpu.features & FB_CPU_AVX512) {
+        fb_cpu.shifts_beat_tables = true;
+        fb_cpu.l2_bytes_in_flight = 8192;
+    }
     if (amd_family() >= ZEN_5)
         fb_cpu.bytes_in_flight = 8192;
     fb_cpu.l1_ways = (int)(data_cache_bytes(1) / 4096); /* on x86, a way is a page */

@@ -33,6 +33,10 @@ static fb_kernel_set with_borrowed_kernels(fb_kernel_set set) {
         set.multiply_stack = lender->multiply_stack;
         set.multiply_plain = lender->multiply_plain;
     }
+    if (lender && fb_cpu.shifts_beat_tables) {
+        set.decoders[FB_DECODE_E4_SHIFT] = lender->decoders[FB_DECODE_E4_SHIFT];
+        set.decoders[FB_DECODE_E5_SHIFT] = lender->decoders[FB_DECODE_E5_SHIFT];
+    }
     return set;
 }
 

@@ -61,7 +61,8 @@ fb_plan fb_plan_product(const fb_kernel_set *set, const fb_product *product) {
     plan.block_rows = (int)fb_min(rows, fb_round_up(fb_ceil_div(rows, row_blocks), set->tile_rows));
     plan.units = fb_ceil_div(rows, plan.block_rows) * plan.groups;
     plan.threads = (int)fb_min(plan.threads, plan.units);
-    plan.slab_depth = (int)fb_div(slab_floats / FB_CHUNK, plan.block_rows) * FB_CHUNK;
+    const int64_t slab_elements = slab_floats * (fb_takes_dot(set, product) ? 2 : 1);
+    plan.slab_depth = (int)fb_div(slab_elements / FB_CHUNK, plan.block_rows) * FB_CHUNK;
 
     /* Between slabs, the sums of a whole task wait in scratch. */
     plan.most_groups = plan.groups;

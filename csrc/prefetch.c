@@ -15,6 +15,27 @@ static int64_t stream_distance(const fb_worker *worker, int panels) {
     return fb_div(bytes, fb_min(panels, worker->set->tile_panels[rows]));
 }
 
+static int64_t l2_stream_distance(const fb_worker *worker) {
+    const int rows = worker->slab.window.rows, size = fb_formats[worker->product->b->type].size;
+    return fb_div(fb_cpu.l2_bytes_in_flight / (rows < size ? 2 : 1), worker->set->tile_panels[rows]);
+}
+
+/* As opposed to L2 or L3. */
+static bool is_likely_in_memory(const fb_worker *worker) {
+    const fb_matrix *b = worker->product->b;
+    return b->n * b->k * fb_formats[b->type].size > fb_cpu.l2_bytes * (worker->is_repeat ? 8 : 1);
+}
+
+/* L2 can wait for more lines at once than L1. That gains nothing from a cache, nor in the long streams of
+ * narrow weights that a row or two of a short K make. */
+static bool wants_l2_stream(const fb_worker *worker, int panels) {
+    const fb_matrix *b = worker->product->b;
+    const int rows = worker->slab.window.rows;
+    return fb_cpu.l2_bytes_in_flight && worker->set->decoders[worker->slab.route.decoder].streams_to_l2 &&
+           panels >= worker->set->tile_panels[rows] && is_likely_in_memory(worker) &&
+           (b->type == FB_FLOAT32 || rows > 2 || b->k > FB_MAX_DEPTH);
+}
+
 /* Memory serves two streams a fifth faster than one, unless they share a page. From the cache they are a
  * tenth slower. */
 static bool wants_second_stream(const fb_worker *worker) {
@@ -27,8 +48,7 @@ static bool wants_second_stream(const fb_worker *worker) {
 static bool wants_split_chunks(const fb_worker *worker) {
     const fb_matrix *b = worker->product->b;
     const int size = fb_formats[b->type].size;
-    const int64_t cached_bytes = fb_cpu.l2_bytes * (worker->is_repeat ? 8 : 1);
-    return fb_cpu.likes_many_streams && b->n * b->k * size > cached_bytes && b->k >= FB_CHUNK &&
+    return fb_cpu.likes_many_streams && is_likely_in_memory(worker) && b->k >= FB_CHUNK &&
            (size == 4 || (size == 2 && worker->slab.window.rows <= FB_MOST_TWO_STREAM_ROWS));
 }
 
@@ -76,6 +96,9 @@ static void aim_stream(const fb_worker *worker, int64_t panel, int panels, int64
         prefetch->step /= 2;
         prefetch->second_line = prefetch->leap = prefetch->step * (FB_CHUNK / FB_STEP);
         prefetch->address = here + (uintptr_t)(prefetch->leap + prefetch->leap / 4);
+    } else if (wants_l2_stream(worker, panels)) {
+        prefetch->address = here + (uintptr_t)l2_stream_distance(worker);
+        prefetch->to_l2 = true;
     } else {
         prefetch->address = here + (uintptr_t)stream_distance(worker, panels);
     }

@@ -9,10 +9,6 @@ static bool subnormals_are_kept(void) {
     return smallest > 0;
 }
 
-static bool has(const fb_worker *worker, fb_decoder decoder) {
-    return worker->set->decoders[decoder].multiply;
-}
-
 static void take_route(const fb_worker *worker, fb_slab *slab, fb_route route) {
     const fb_decoder_kernels *kernels = &worker->set->decoders[route.decoder];
     slab->route = route;
@@ -21,10 +17,6 @@ static void take_route(const fb_worker *worker, fb_slab *slab, fb_route route) {
                          ? FB_BEFORE_TILES
                      : slab->window.rows > kernels->most_rows ? FB_BY_FIRST_TILE
                                                               : FB_IN_REGISTERS;
-}
-
-static ptrdiff_t scratch_stride(fb_window window) {
-    return (ptrdiff_t)(fb_ceil_div(window.cols, FB_PANEL) | 1) * FB_PANEL;
 }
 
 static const float *in_place(const fb_view *a, fb_window window) {
@@ -39,7 +31,7 @@ static bool copy_rows(const fb_worker *worker, fb_slab *slab, int gain) {
     const fb_window window = slab->window;
     float *copy = worker->scratch->slab;
     slab->data = copy;
-    slab->stride = scratch_stride(window);
+    slab->stride = fb_slab_stride(window.cols);
     for (int col = window.cols; col % FB_STEP; col++)
         for (int row = 0; row < window.rows; row++)
             copy[row * slab->stride + col] = -0.0f;
@@ -60,22 +52,6 @@ static void point_at_rows(const fb_worker *worker, fb_slab *slab) {
     slab->stride = (ptrdiff_t)(worker->product->a.row_stride / 4);
     if (!slab->data || (slab->window.cols % FB_STEP && !slab->is_plain))
         copy_rows(worker, slab, 0);
-}
-
-static bool try_dot(const fb_worker *worker, fb_slab *slab) {
-    const fb_decoder dot = fb_formats[worker->product->b->type].dot;
-    if (!worker->product->allow_bfloat16 || !has(worker, dot) || fb_scales_each_weight(worker->product->b))
-        return false;
-    take_route(worker, slab, (fb_route){dot, 0});
-    point_at_rows(worker, slab);
-    const ptrdiff_t stride = scratch_stride(slab->window);
-    for (int row = 0; row < slab->window.rows; row++)
-        worker->set->round_for_dot(slab->data + row * slab->stride,
-                                   (int)fb_round_up(slab->window.cols, FB_STEP),
-                                   worker->scratch->slab + row * stride);
-    slab->data = worker->scratch->slab;
-    slab->stride = stride;
-    return true;
 }
 
 /* In place, rows that lie whole pages apart crowd into a few cache sets, and any others cost more TLB
@@ -108,11 +84,13 @@ static bool has_tiny_value(const fb_slab *slab, int gain) {
 static bool try_shift(const fb_worker *worker, fb_slab *slab) {
     const fb_matrix *b = worker->product->b;
     const fb_route shift = fb_formats[b->type].shift;
-    if (!fb_cpu.fast_subnormals || !has(worker, shift.decoder) || b->has_infinity ||
-        fb_scales_each_weight(b) || !amplifying_pays(worker->product, slab->window.rows) ||
-        !subnormals_are_kept())
+    const fb_decoder_kernels *kernels = &worker->set->decoders[shift.decoder];
+    if (!fb_cpu.fast_subnormals || !kernels->multiply || b->has_infinity || fb_scales_each_weight(b) ||
+        !amplifying_pays(worker->product, slab->window.rows) || !subnormals_are_kept())
         return false;
     take_route(worker, slab, shift);
+    if (slab->decoding != FB_IN_REGISTERS && !kernels->multiply_and_widen)
+        return false;
     if (copy_rows(worker, slab, shift.gain))
         return true;
     slab->has_headroom = !b->has_huge_scale && copy_rows(worker, slab, shift.gain - FB_HEADROOM) &&
@@ -136,44 +114,6 @@ static void take_general_route(const fb_worker *worker, fb_slab *slab) {
         point_at_rows(worker, slab);
 }
 
-/* A stack of wide tiles prefetches better than the plain kernel, but is slower at a short K or a ragged edge.
- */
-static bool suits_stacks(const fb_worker *worker) {
-    const fb_matrix *b = worker->product->b;
-    const double bytes = 4.0 * (double)worker->product->a.rows * (double)(b->k + b->n);
-    return fb_has_wide_tiles(worker->set) && b->k >= FB_CHUNK / 2 && b->n >= 512 &&
-           bytes > (double)fb_cpu.l2_bytes;
-}
-
-/* Float32 that fits in L2 is there if it was just used. If it is very small, that is likely anyway, and with
- * many rows a miss costs little. */
-static bool is_cached(const fb_worker *worker, int rows) {
-    const int64_t bytes = worker->product->b->k * worker->product->b->n * 4;
-    return worker->is_repeat ? bytes <= fb_cpu.l2_bytes * 3 / 4 : bytes <= fb_cpu.l2_bytes / 8 && rows >= 24;
-}
-
-/* A lone tile takes more panels if the set's are narrow, and deeper slices, which shows if there are few
- * panels. But it needs a copy of `a` unless K is whole steps. */
-static bool suits_lone_tile(const fb_worker *worker, int rows) {
-    const fb_matrix *b = worker->product->b;
-    if (!fb_has_wide_tiles(worker->set))
-        return rows < 4;
-    return rows <= FB_MAX_ROWS && b->n <= 2 * FB_PANEL && b->k > FB_CHUNK && b->k % FB_STEP == 0;
-}
-
-/* What the plain kernel saves on each tile shows if K or N is small. It must make up for weights that are not
- * prefetched, and are widened beforehand. */
-static bool suits_plain_kernel(const fb_worker *worker, int rows) {
-    const fb_matrix *b = worker->product->b;
-    const int64_t short_side = fb_min(b->k, b->n);
-    if (suits_stacks(worker))
-        return false;
-    if (b->type == FB_FLOAT32 && is_cached(worker, rows) && !suits_lone_tile(worker, rows))
-        return true;
-    return (b->grid_rows <= 1 || fb_scales_each_weight(b)) && short_side < FB_CHUNK &&
-           short_side <= rows + (b->type == FB_FLOAT32 ? 8 : 0);
-}
-
 void fb_load_slab(fb_worker *worker, fb_window window) {
     fb_slab *slab = &worker->slab;
     if (slab->window.rows && slab->window.row == window.row && slab->window.col == window.col)
@@ -181,10 +121,13 @@ void fb_load_slab(fb_worker *worker, fb_window window) {
     slab->window = window;
     slab->has_headroom = false;
     slab->is_plain = false;
-    slab->is_dot = try_dot(worker, slab);
-    if (slab->is_dot)
+    slab->is_dot = fb_takes_dot(worker->set, worker->product);
+    if (slab->is_dot) {
+        take_route(worker, slab, (fb_route){fb_formats[worker->product->b->type].dot, 0});
+        fb_load_pairs(worker, slab, !copying_pays(worker->product, window.rows));
         return;
-    slab->is_plain = suits_plain_kernel(worker, window.rows);
+    }
+    slab->is_plain = fb_suits_plain_kernel(worker, window.rows);
     if (slab->is_plain || !try_shift(worker, slab))
         take_general_route(worker, slab);
 }

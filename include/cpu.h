@@ -13,11 +13,13 @@ enum {
 
 typedef struct {
     unsigned features;
-    bool fast_subnormals; /* FMA takes subnormal operands at full speed */
-    int bytes_in_flight;  /* how much prefetching it takes to keep memory busy */
+    bool fast_subnormals;   /* FMA takes subnormal operands at full speed */
+    int bytes_in_flight;    /* how much prefetching it takes to keep memory busy */
+    int l2_bytes_in_flight; /* the same if the lines go only as far as L2; 0 unless that is quicker */
     bool likes_many_streams;
-    bool slow_tables; /* vpermi2b takes three operations */
-    int l1_ways;      /* 0 if unknown */
+    bool slow_tables;        /* vpermi2b takes three operations */
+    bool shifts_beat_tables; /* shuffles take turns with FMAs, and shifts don't */
+    int l1_ways;             /* 0 if unknown */
     int64_t l2_bytes;
     char name[49];
 } fb_cpu_info;

@@ -22,6 +22,10 @@ typedef enum {
     FB_DECODER_COUNT
 } fb_decoder;
 
+/* Macros, since the kernel sets' tables need constants. */
+#define FB_IS_HALF(decoder) ((decoder) >= FB_DECODE_E4_HALF && (decoder) <= FB_DECODE_E5FNUZ_HALF)
+#define FB_IS_SHIFT(decoder) ((decoder) == FB_DECODE_E4_SHIFT || (decoder) == FB_DECODE_E5_SHIFT)
+
 /* A decoder yields code * 2^-gain. The activations make up for it, so every product is exactly a * code. */
 typedef struct {
     fb_decoder decoder;

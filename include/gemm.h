@@ -1,12 +1,12 @@
 /* The parts of the GEMM driver. Its loops, from the outside in:
  *
  *     task    a block of rows by a block of panels; what a thread claims        (plan.c sizes it)
- *     slab    as much of K as fits in L2 for the task's rows of `a`             (slab.c loads it)
+ *     slab    as much of K as fits in L2 for the task's rows of `a`             (slab.c, pairs.c)
  *     group   the panels that are multiplied together                           (gemm.c)
  *     slice   one FB_CHUNK of the group, or several if one tile has all rows    (slice.c prepares it)
  *     tile    a few rows of the task by the slice; after the last, the epilogue (tiles.c, output.c)
  *
- * prefetch.c says what the tiles fetch meanwhile. With a small K or N, plain.c takes the place of the tiles,
+ * prefetch.c says what the tiles fetch meanwhile. Where plain_choice.c says so, plain.c takes their place,
  * and narrow.c takes matrices of a few columns instead of all this. None of these sizes but FB_CHUNK affects
  * the result's bits. */
 #ifndef FB_GEMM_H
@@ -98,7 +98,20 @@ FB_INLINE float fb_gain_factor(fb_route route) {
     return fb_float_from_bits(fb_power_of_two_bits(route.gain));
 }
 
+FB_INLINE bool fb_takes_dot(const fb_kernel_set *set, const fb_product *product) {
+    return product->allow_bfloat16 && set->decoders[fb_formats[product->b->type].dot].multiply &&
+           !fb_scales_each_weight(product->b);
+}
+
+/* An odd number of lines, which spreads the rows over the cache's sets. */
+FB_INLINE ptrdiff_t fb_slab_stride(int floats) {
+    return (ptrdiff_t)(fb_ceil_div(floats, FB_PANEL) | 1) * FB_PANEL;
+}
+
 void fb_load_slab(fb_worker *worker, fb_window window);
+/* Sets the data of a dot slab. If they `may_stay`, rows that have the right form are not copied. */
+void fb_load_pairs(const fb_worker *worker, fb_slab *slab, bool may_stay);
+bool fb_suits_plain_kernel(const fb_worker *worker, int rows);
 
 typedef struct {
     int64_t panel;

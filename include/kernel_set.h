@@ -36,6 +36,7 @@ typedef struct {
 typedef struct {
     uintptr_t address; /* may lie beyond the matrix, so it is no pointer */
     ptrdiff_t step, second_line, leap, panel_stride;
+    bool to_l2;          /* and no further; for a decoder that `streams_to_l2` */
     int64_t share, left; /* the bytes of a panel that a tile covers, and that are still to be covered */
     /* If not 0, a stacked tile covers only `lone_panel` out of every so many, and they take turns. */
     int lone_panels, lone_panel;
@@ -113,6 +114,7 @@ typedef struct {
     fb_multiply_kernel *multiply_and_widen;
     int most_rows;      /* beyond this, decoding once into scratch beats decoding for each tile */
     int lone_tile_rows; /* up to this, one tile takes all rows, though it may be narrow */
+    bool streams_to_l2;
 } fb_decoder_kernels;
 
 /* One segment of float32 weights, for any number of rows: sums = fma(chain, scales, addend). It reads exactly
@@ -187,8 +189,9 @@ struct fb_kernel_set {
     /* Runs of a storage type to and from floats. `encode` may work in place. */
     void (*decode)(fb_type type, const void *source, int64_t count, float *target);
     void (*encode)(fb_type type, bool saturate, const void *floats, int64_t count, void *target);
-    /* Floats to the dot decoders' bfloat16, in place or not. It writes a multiple of 16 of them. */
-    void (*round_for_dot)(const float *floats, int count, float *pairs);
+    /* Rows of floats to the dot decoders' bfloat16, of which it writes a multiple of 16 in each. */
+    void (*round_for_dot)(const float *floats, ptrdiff_t stride, int rows, int cols, float *pairs,
+                          ptrdiff_t pairs_stride);
     /* Finite floats over their divisors to fp8, saturating. Each 16 floats, and the rest, have 16
      * divisors, `step` after the last ones. It prefetches `ahead` bytes beyond each float. */
     void (*quantize)(fb_type type, const float *floats, ptrdiff_t ahead, const float *divisors, int step,

@@ -54,7 +54,7 @@ def test_every_code_as_a_weight_in_every_place_of_a_step(isa, name):
         assert_array_equal(np.ones(4) @ fb.pack(b), wide(codes))
 
 
-@pytest.mark.parametrize("rows", [1, 2, 6, 40, 48])
+@pytest.mark.parametrize("rows", [1, 2, 3, 6, 40, 48])
 @pytest.mark.parametrize("activation", [1.0, 2.0**20, 2.0**40])
 @pytest.mark.parametrize("name", FP8)
 def test_every_finite_fp8_code_through_every_decoder(isa, name, activation, rows):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 E4M3 = "e4m3fn"
 FP32_PEERS = ("NumPy", "NumPy (N, K)", "torch", "torch packed", "oneDNN", "ONNX Runtime")
 NARROW_PEERS = ("FBGEMM fp16", "oneDNN bf16", "NumKong fp8")
-EVERYONE = (*FP32_PEERS, *NARROW_PEERS, "fp32", E4M3, "bf16 dot")
+EVERYONE = (*FP32_PEERS, *NARROW_PEERS, "fp32", E4M3, "bf16 dot", "bf16 dot, bf16 a")
 OTHER_FP8 = ("e5m2", "e4m3fnuz", "e5m2fnuz", "e4m3b11fnuz")
 BLOCKED = ("e4m3fn 128x128", "e4m3fn 32x1")
 

@@ -85,7 +85,7 @@ def _with_activations_times(factor: float, plain: Contender) -> Contender:
 
 
 _E4M3 = "float8_e4m3fn"
-_HAS_BF16 = "bf16" in fb.get_isa()
+_DOT = _ours("bfloat16", precision="bfloat16")._replace(can_run="bf16" in fb.get_isa())
 
 CONTENDERS = {
     "NumPy": Contender(lambda b, rows: b.copy(), lambda a, w: partial(np.matmul, a, w)),
@@ -124,12 +124,13 @@ CONTENDERS = {
     "fp32": _ours("float32"),
     "fp16": _ours("float16"),
     "bf16": _ours("bfloat16"),
-    "bf16 dot": _ours("bfloat16", precision="bfloat16")._replace(can_run=_HAS_BF16),
+    "bf16 dot": _DOT,
+    "bf16 dot, bf16 a": _DOT._replace(bind=lambda a, w: _DOT.bind(fb.cast(a, "bfloat16"), w)),  # as oneDNN's
     **{name: _ours(f"float8_{name}") for name in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e4m3b11fnuz")},
     "e4m3fn 128x128": _ours(_E4M3, (128, 128)),
     "e4m3fn 32x1": _ours(_E4M3, (32, 1)),
     "e4m3fn large a": _with_activations_times(2.0**10, _ours(_E4M3)),
-    # These rule out the shift decoder, so on AMD's AVX2 CPUs this times the half decoder.
+    # These rule out the shift decoder, so on AMD CPUs up to Zen 4 this times the next best.
     "e4m3fn huge a": _with_activations_times(2.0**30, _ours(_E4M3)),
     "fp32 bias gelu": _with_bias_and_gelu(_ours("float32")),
     "e4m3fn bias gelu": _with_bias_and_gelu(_ours(_E4M3)),

@@ -66,6 +66,7 @@ _GOALS = [
         [("bf16 dot", "oneDNN bf16")],
         1,
     ),
+    ("the same, given bfloat16 activations", _beside_peers(64), [("bf16 dot, bf16 a", "oneDNN bf16")], 1),
     ("a whole call at 1x64x64 / np.matmul", _group("call"), [("fp32", "NumPy"), (E4M3, "NumPy")], 1),
     ("bias and gelu / plain product", _group("fused"), [(f"{n} bias gelu", n) for n in ("fp32", E4M3)], 1),
     (

@@ -37,18 +37,29 @@
         widen(FB_DECODE_##name, weights, table, steps, factor, target);                                      \
     }
 
-#ifndef ONLY_WIDENS
+#define TILES_OF(name)                                                                                       \
+    .multiply = multiply_##name, .lone_tile_rows = LONE_TILE_ROWS(FB_DECODE_##name),                         \
+    .streams_to_l2 = STREAMS_TO_L2(FB_DECODE_##name)
+#define DECODING_TILES_OF(name) TILES_OF(name), .most_rows = MOST_ROWS_IN_REGISTERS(FB_DECODE_##name)
+#define DENSE_ROW(name) [FB_DECODE_##name] = {TILES_OF(name), .most_rows = INT32_MAX}
+
+#ifdef ONLY_WIDENS
+#define KERNELS(name) WIDEN_KERNEL(name)
+#define ROW(name) [FB_DECODE_##name] = {.widen = widen_##name}
+#else
 #define KERNELS(name) MULTIPLY_KERNEL(name) WIDEN_KERNEL(name) BOTH_KERNEL(name)
 #define ROW(name)                                                                                            \
-    [FB_DECODE_##name] = {multiply_##name, widen_##name, multiply_##name##_and_widen,                        \
-                          MOST_ROWS_IN_REGISTERS(FB_DECODE_##name), LONE_TILE_ROWS(FB_DECODE_##name)}
+    [FB_DECODE_##name] = {DECODING_TILES_OF(name), .widen = widen_##name,                                    \
+                          .multiply_and_widen = multiply_##name##_and_widen}
+#endif
+
+#ifdef SHIFTS_IN_LANES /* many rows are left to the other decoders */
+#define SHIFT_KERNELS(name) MULTIPLY_KERNEL(name)
+#define SHIFT_ROW(name) [FB_DECODE_##name] = {DECODING_TILES_OF(name)}
+#else
 #define SHIFT_KERNELS(name) MULTIPLY_KERNEL(name) BOTH_KERNEL(name)
 #define SHIFT_ROW(name)                                                                                      \
-    [FB_DECODE_##name] = {multiply_##name, NULL, multiply_##name##_and_widen,                                \
-                          MOST_ROWS_IN_REGISTERS(FB_DECODE_##name), LONE_TILE_ROWS(FB_DECODE_##name)}
-#else
-#define KERNELS(name) WIDEN_KERNEL(name)
-#define ROW(name) [FB_DECODE_##name] = {NULL, widen_##name, NULL, 0, 0}
+    [FB_DECODE_##name] = {DECODING_TILES_OF(name), .multiply_and_widen = multiply_##name##_and_widen}
 #endif
 
 /* clang-format off */
@@ -91,7 +102,7 @@ const fb_kernel_set SET = {
 #ifdef HAS_TABLE
         ROW(TABLE),
 #else
-        [FB_DECODE_F32] = {multiply_F32, NULL, NULL, INT32_MAX, LONE_TILE_ROWS(FB_DECODE_F32)},
+        DENSE_ROW(F32),
         ROW(F16),
         ROW(BF16),
         ROW(E4_HALF),
@@ -103,7 +114,7 @@ const fb_kernel_set SET = {
         SHIFT_ROW(E5_SHIFT),
 #endif
 #ifdef HAS_DOT
-        [FB_DECODE_DOT_BF16] = {multiply_DOT_BF16, NULL, NULL, INT32_MAX, LONE_TILE_ROWS(FB_DECODE_DOT_BF16)},
+        DENSE_ROW(DOT_BF16),
         ROW(DOT_TABLE),
 #endif
     },

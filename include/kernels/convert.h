@@ -124,13 +124,19 @@ FB_INLINE void encode_as(code_kind kind, code_limits limits, const char *floats,
 }
 
 #ifdef HAS_DOT
-static void round_for_dot(const float *floats, int count, float *pairs) {
-    for (; count >= 16; count -= 16, floats += 16, pairs += 8) {
-        prefetch((uintptr_t)floats + RUN_PREFETCH);
-        vec_store_bfloat16(pairs, vec_load(floats));
+static void round_for_dot(const float *floats, ptrdiff_t stride, int rows, int cols, float *pairs,
+                          ptrdiff_t pairs_stride) {
+    for (int row = 0; row < rows; row++) {
+        const float *from = floats + row * stride;
+        float *to = pairs + row * pairs_stride;
+        int col = 0;
+        for (; col + 16 <= cols; col += 16) {
+            prefetch_to_l2((uintptr_t)(from + col) + (uintptr_t)stride * sizeof(float));
+            vec_store_bfloat16(to + col / 2, vec_load(from + col));
+        }
+        if (col < cols)
+            vec_store_bfloat16(to + col / 2, load_lanes(4, from + col, cols - col));
     }
-    if (count)
-        vec_store_bfloat16(pairs, load_lanes(4, floats, count));
 }
 #endif
 

@@ -19,20 +19,13 @@ FB_INLINE bool is_dot(fb_decoder decoder) {
 FB_INLINE bool is_table(fb_decoder decoder) {
     return decoder == FB_DECODE_TABLE || decoder == FB_DECODE_DOT_TABLE;
 }
-FB_INLINE bool is_shift(fb_decoder decoder) {
-    return decoder == FB_DECODE_E4_SHIFT || decoder == FB_DECODE_E5_SHIFT;
-}
-
-FB_INLINE bool is_half(fb_decoder decoder) {
-    return decoder == FB_DECODE_E4_HALF || decoder == FB_DECODE_E5_HALF || decoder == FB_DECODE_E5FNUZ_HALF;
-}
 FB_INLINE bool is_dense(fb_decoder decoder) {
     return decoder == FB_DECODE_F32 || decoder == FB_DECODE_DOT_BF16;
 }
 
 /* The size of a turn, in operands and in bytes. A dot operand holds two k. Compilers spill registers in
- * longer turns, except for GCC in those of fp8, which are then a little quicker. A table takes a whole cache
- * line, and so may `halves`. */
+ * longer turns, except for GCC in those of fp8, which are then a little quicker. An ISA whose `halves` is a
+ * whole cache line always takes one of fp8. */
 #if defined(__GNUC__) && !defined(__clang__)
 #define COPES_WITH_LONG_TURNS true
 #else
@@ -42,8 +35,8 @@ FB_INLINE bool is_dense(fb_decoder decoder) {
 /* The height of a tile that has all of a task's rows. Beyond TILE_ROWS, an fp8 turn is a whole line. */
 #ifdef SLIM_TILE_ROWS
 #define LONE_TILE_ROWS(decoder)                                                                              \
-    (COPES_WITH_LONG_TURNS || (decoder) == FB_DECODE_F32 || (decoder) == FB_DECODE_F16 ||                    \
-             (decoder) == FB_DECODE_BF16 || (decoder) == FB_DECODE_DOT_BF16                                  \
+    ((COPES_WITH_LONG_TURNS && !FB_IS_SHIFT(decoder)) || (decoder) == FB_DECODE_F32 ||                       \
+             (decoder) == FB_DECODE_F16 || (decoder) == FB_DECODE_BF16 || (decoder) == FB_DECODE_DOT_BF16    \
          ? SLIM_TILE_ROWS                                                                                    \
          : TILE_ROWS)
 #else
@@ -57,8 +50,7 @@ FB_INLINE int operand_bytes(fb_decoder decoder) {
 }
 
 FB_INLINE int turn_rows(fb_decoder decoder) {
-    const bool takes_line = decoder == FB_DECODE_TABLE || (is_half(decoder) && sizeof(halves) == 64);
-    return takes_line || (operand_bytes(decoder) == 16 && COPES_WITH_LONG_TURNS) ? 4 : 2;
+    return operand_bytes(decoder) == 16 && (sizeof(halves) == 64 || COPES_WITH_LONG_TURNS) ? 4 : 2;
 }
 FB_INLINE int turn_bytes(fb_decoder decoder) { return turn_rows(decoder) * operand_bytes(decoder); }
 
@@ -142,7 +134,7 @@ FB_INLINE decoding_aids start_decoding(fb_decoder decoder, int rows, int panels,
     (void)decoder, (void)rows, (void)panels, (void)weights, (void)stride; /* not every ISA uses them */
     const decoding_aids aids = {table, (uint8_t *)&stages[0], (uint8_t *)&stages[1]};
 #ifdef STAGES_HALVES
-    for (int panel = 0; is_half(decoder) && panel < panels; panel++)
+    for (int panel = 0; FB_IS_HALF(decoder) && panel < panels; panel++)
         stage_turn(decoder, rows, weights + panel * stride, aids.this_stage + 128 * panel);
 #endif
     return aids;
@@ -163,12 +155,37 @@ FB_INLINE void turn_load(fb_decoder decoder, int rows, int panel, const uint8_t 
         look_up_pairs(bytes, aids->table, &s->first_pairs, &s->second_pairs);
 #endif
 #ifdef STAGES_HALVES
-    if (is_half(decoder)) {
+    if (FB_IS_HALF(decoder)) {
         stage_turn(decoder, rows, bytes + turn_bytes(decoder), aids->next_stage + 128 * panel);
         s->bytes = aids->this_stage + 128 * panel;
     }
 #endif
 }
+
+#if defined(SHIFTS_IN_LANES)
+/* Like fp8_row, for the upper byte of a float. The taller the tile, the fewer registers it can spare for what
+ * a turn's rows share: the shortest share all they can, and the tallest nothing. */
+FB_INLINE vec fp8_lanes(const turn *s, int row, int count) {
+    if (s->rows <= 2) {
+        const halves columns = halves_interleaved(halves_load(s->bytes));
+        const vec pairs = halves_as_pairs(row % 2 ? halves_shift_right_signed(columns, count)
+                                                  : halves_low_byte_signed(columns, count));
+        return row < 2 ? vec_shift_left(pairs, 16) : pairs;
+    }
+    const uint8_t *codes = s->bytes + 32 * (row / 2);
+    if (s->rows == TILE_ROWS && row % 2)
+        return vec_shift_left(vec_load_signed_pairs(codes), 16 - count);
+    return vec_shift_left(vec_load_signed_bytes(codes), (row % 2 ? 8 : 24) - count);
+}
+
+FB_INLINE vec shifted_row(const turn *s, int row, int count, uint16_t mask) {
+    return vec_and(fp8_lanes(s, row, count), vec_splat_bits((uint32_t)mask << 16));
+}
+#elif defined(HAS_SHIFT)
+FB_INLINE vec shifted_row(const turn *s, int row, int count, uint16_t mask) {
+    return halves_to_upper_bits(fp8_row(s, row, count), mask);
+}
+#endif
 
 FB_INLINE vec turn_row(fb_decoder decoder, const turn *s, int row) {
     switch (decoder) {
@@ -196,9 +213,9 @@ FB_INLINE vec turn_row(fb_decoder decoder, const turn *s, int row) {
 #ifdef HAS_SHIFT
     /* The exponent's last bit goes where a float32 has it, and the mask takes out the copies of the sign. */
     case FB_DECODE_E4_SHIFT:
-        return halves_to_upper_bits(fp8_row(s, row, 4), 0x87f0);
+        return shifted_row(s, row, 4, 0x87f0);
     case FB_DECODE_E5_SHIFT:
-        return halves_to_upper_bits(fp8_row(s, row, 3), 0x8fe0);
+        return shifted_row(s, row, 3, 0x8fe0);
 #endif
     default:
         return load_operand(s->rows == 2 || s->rows == 3, s->bytes + 64 * row);

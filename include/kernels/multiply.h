@@ -21,16 +21,32 @@ FB_INLINE bool prefetches_twice(fb_decoder decoder, int rows) {
     return is_dense(decoder) || (is_16_bits && rows <= FB_MOST_TWO_STREAM_ROWS);
 }
 
+/* The kind of prefetch is part of the instruction, so a choice takes a second copy of a loop. Only the widest
+ * tiles have one, and only with the decoders that Zen 4 runs. */
+#ifdef CAN_STREAM_TO_L2
+#define STREAMS_TO_L2(decoder) (!FB_IS_HALF(decoder) && (decoder) != FB_DECODE_TABLE)
+#else
+#define STREAMS_TO_L2(decoder) false
+#endif
+
+FB_INLINE void tile_prefetch_weights(bool to_l2, int panels, uintptr_t ahead, ptrdiff_t stride) {
+    if (to_l2)
+        tile_prefetch_to_l2(panels, ahead, stride);
+    else
+        tile_prefetch(panels, ahead, stride);
+}
+
 /* Prefetches as it goes. */
-FB_INLINE void add_turns(fb_decoder decoder, int rows, int panels, bool widens, const fb_prefetch *plan,
-                         decoding_aids *aids, int operands, cursor *at, tile_sums *c) {
+FB_INLINE void add_turns(fb_decoder decoder, int rows, int panels, bool widens, bool to_l2,
+                         const fb_prefetch *plan, decoding_aids *aids, int operands, cursor *at,
+                         tile_sums *c) {
     const ptrdiff_t step = turn_rows(decoder) < operands_in(decoder, 1) ? (plan->step + 1) / 2 : plan->step;
     for (const float *end = at->a + operands; at->a != end;) {
         tile_turn s;
         tile_load(decoder, rows, panels, at, aids, &s);
-        tile_prefetch(panels, at->ahead, plan->panel_stride);
+        tile_prefetch_weights(to_l2, panels, at->ahead, plan->panel_stride);
         if (prefetches_twice(decoder, rows))
-            tile_prefetch(panels, at->ahead + plan->second_line, plan->panel_stride);
+            tile_prefetch_weights(to_l2, panels, at->ahead + plan->second_line, plan->panel_stride);
         at->ahead += step;
         tile_add_pair(decoder, rows, panels, widens, 0, at, &s, c);
         tile_add_pair(decoder, rows, panels, widens, 2, at, &s, c);
@@ -65,7 +81,7 @@ FB_INLINE void prefetch_sums_row(int panels, uintptr_t address) {
 FB_INLINE void end_segment(fb_decoder decoder, int rows, int panels, int first, int spacing,
                            const fb_segment *segment, const fb_tile *tile, tile_sums *c) {
 #ifdef SHIFT_REORDERS_LANES
-    if (is_shift(decoder == FB_DECODE_F32 ? tile->widened_by : decoder))
+    if (FB_IS_SHIFT(decoder == FB_DECODE_F32 ? tile->widened_by : decoder))
         tile_order_lanes(c);
 #else
     (void)decoder;
@@ -94,6 +110,9 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, bool wi
     decoding_aids aids =
         start_decoding(decoder, rows, panels, at.weights, at.weights_stride, tile->table, stages);
 
+    if (operand_bytes(decoder) == 16) /* or the first segment would end by waiting for its scales */
+        tile_prefetch(panels, (uintptr_t)strip_at(&tile->scales, 0, first),
+                      spacing * tile->scales.panel_stride * (ptrdiff_t)sizeof(float));
     if (rows >= TILE_ROWS - 1 && is_dense(decoder) && plan.sums)
         for (int row = 0; row < rows; row++)
             prefetch_sums_row(panels, plan.sums + row * plan.sums_stride + first * sizeof(vec));
@@ -102,7 +121,11 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, bool wi
          segment++) {
         tile_sums c;
         tile_clear(&c);
-        add_turns(decoder, rows, panels, widens, &plan, &aids, operands_in(decoder, segment->steps), &at, &c);
+        const int operands = operands_in(decoder, segment->steps);
+        if (STREAMS_TO_L2(decoder) && !widens && panels == TILE_PANELS(rows) && plan.to_l2)
+            add_turns(decoder, rows, panels, widens, true, &plan, &aids, operands, &at, &c);
+        else
+            add_turns(decoder, rows, panels, widens, false, &plan, &aids, operands, &at, &c);
         if (prefetches_twice(decoder, rows))
             at.ahead += plan.leap;
         end_segment(decoder, rows, panels, first, spacing, segment, tile, &c);
@@ -132,7 +155,7 @@ FB_INLINE void multiply_rows(fb_decoder decoder, bool widens, int rows, int pane
         return;
     }
     /* With six rows, a turn of four k by two panels makes clang load every activation first, and spill. */
-    if (width > 2 && first + 2 <= panels && (rows < 6 || !is_half(decoder))) {
+    if (width > 2 && first + 2 <= panels && (rows < 6 || !FB_IS_HALF(decoder))) {
         multiply_panels(decoder, rows, 2, widens, first, 1, tile);
         first += 2;
     }

@@ -71,9 +71,12 @@ FB_PRIMITIVE vec vec_fma(vec a, vec b, vec c) {
 
 FB_PRIMITIVE vec vec_fma_scalar(float a, vec b, vec c) { return vec_fma(vec_splat(a), b, c); }
 
-FB_PRIMITIVE __m256 eights(vec x) { return _mm256_add_ps(x.low, x.high); }
+FB_PRIMITIVE __m128 fours(vec x) { return add_halves(_mm256_add_ps(x.low, x.high)); }
+FB_PRIMITIVE __m128 add_pairs(__m128 a, __m128 b) {
+    return _mm_add_ps(_mm_unpacklo_ps(a, b), _mm_unpackhi_ps(a, b));
+}
 FB_PRIMITIVE void vec_sum_lanes(vec a, vec b, vec c, vec d, float sums[4]) {
-    sum_eights(eights(a), eights(b), eights(c), eights(d), sums);
+    _mm_storeu_ps(sums, add_pairs(add_pairs(fours(a), fours(c)), add_pairs(fours(b), fours(d))));
 }
 
 FB_PRIMITIVE vec vec_and(vec a, vec b) {

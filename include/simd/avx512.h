@@ -12,16 +12,21 @@
 #define SLIM_TILE_ROWS 8
 #define TILE_PANELS(rows) ((rows) <= TILE_ROWS ? 4 : 2)
 #define HAS_MASKS
+#define CAN_STREAM_TO_L2
 #define LOADS_WHOLE_LINES true
 /* A widened slice is too large for L1, so decoding it again pays for several tiles. */
 #define MOST_ROWS_IN_REGISTERS(decoder)                                                                      \
-    ((decoder) == FB_DECODE_F16 || (decoder) == FB_DECODE_BF16 ? 30 : MOST_FP8_ROWS)
+    ((decoder) == FB_DECODE_F16 || (decoder) == FB_DECODE_BF16 ? 30                                          \
+     : FB_IS_SHIFT(decoder)                                    ? 36                                          \
+                                                               : MOST_FP8_ROWS)
 #ifdef HAS_TABLE
 #define MOST_FP8_ROWS 8
 #define SET_WITHOUT_TABLES fb_set_avx512
 extern const struct fb_kernel_set fb_set_avx512;
 #else
 #define MOST_FP8_ROWS 12
+#define HAS_SHIFT
+#define SHIFTS_IN_LANES
 #endif
 
 typedef __m512 vec;
@@ -64,9 +69,7 @@ FB_PRIMITIVE vec vec_add_bits(vec a, vec b) { return from_bits(_mm512_add_epi32(
 FB_PRIMITIVE vec vec_sub_bits(vec a, vec b) { return from_bits(_mm512_sub_epi32(bits(a), bits(b))); }
 FB_PRIMITIVE vec vec_min_bits(vec a, vec b) { return from_bits(_mm512_min_epi32(bits(a), bits(b))); }
 FB_PRIMITIVE vec vec_max_bits(vec a, vec b) { return from_bits(_mm512_max_epi32(bits(a), bits(b))); }
-FB_PRIMITIVE vec vec_shift_left(vec a, int count) {
-    return from_bits(_mm512_sllv_epi32(bits(a), _mm512_set1_epi32(count)));
-}
+FB_PRIMITIVE vec vec_shift_left(vec a, int count) { return from_bits(_mm512_slli_epi32(bits(a), count)); }
 FB_PRIMITIVE vec vec_shift_right(vec a, int count) {
     return from_bits(_mm512_srlv_epi32(bits(a), _mm512_set1_epi32(count)));
 }
@@ -115,6 +118,22 @@ FB_PRIMITIVE halves halves_low_byte_signed(halves a, int count) {
 FB_PRIMITIVE halves halves_high_byte_signed(halves a, int count) {
     return _mm512_maddubs_epi16(halves_splat((uint16_t)(65536 >> count)), a);
 }
+
+/* For the shift decoders. These two extend the signs of 32 bytes to 16 bits, and of 16 pairs to 32 bits. */
+FB_PRIMITIVE vec vec_load_signed_bytes(const void *p) {
+    return from_bits(_mm512_cvtepi8_epi16(load_32_bytes(p)));
+}
+FB_PRIMITIVE vec vec_load_signed_pairs(const void *p) {
+    return from_bits(_mm512_cvtepi16_epi32(load_32_bytes(p)));
+}
+
+/* Lanes 0 to 15 in turns with lanes 16 to 31. */
+FB_PRIMITIVE halves halves_interleaved(halves h) {
+    static const uint16_t order[32] = {0, 16, 1, 17, 2,  18, 3,  19, 4,  20, 5,  21, 6,  22, 7,  23,
+                                       8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31};
+    return _mm512_permutexvar_epi16(halves_load(order), h);
+}
+FB_PRIMITIVE vec halves_as_pairs(halves h) { return from_bits(h); }
 
 #ifdef HAS_TABLE
 FB_PRIMITIVE __m512i look_up_bytes(__m512i codes, const uint8_t *table) {

@@ -29,16 +29,6 @@ FB_PRIMITIVE __m128 add_halves(__m256 x) {
     return _mm_add_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
 }
 
-FB_PRIMITIVE __m128 add_pairs(__m128 a, __m128 b) {
-    return _mm_add_ps(_mm_unpacklo_ps(a, b), _mm_unpackhi_ps(a, b));
-}
-
-/* The rest of vec_sum_lanes, from eight lanes on. */
-FB_PRIMITIVE void sum_eights(__m256 a, __m256 b, __m256 c, __m256 d, float sums[4]) {
-    _mm_storeu_ps(
-        sums, add_pairs(add_pairs(add_halves(a), add_halves(c)), add_pairs(add_halves(b), add_halves(d))));
-}
-
 /* Four floats of a row, beside the same four of the row that is four further down. */
 FB_PRIMITIVE __m256 load_two_quads(const char *source, int64_t stride) {
     __m256i upper = _mm256_castsi128_si256(load_16_bytes(source));

@@ -51,6 +51,26 @@ def test_a_product_stays_within_a_bias_and_out(isa, rng, kind, end):
 
 
 @both_ends
+def test_bfloat16_precision_stays_within_bfloat16_activations(isa, rng, end):
+    for m, k in itertools.product([1, 7, 13], [0, 2, 4, 35, 260]):
+        packed, weights = exact_weights(rng, (k, 70), ("bfloat16", None))
+        a = against_guard_page(small_integers(rng, (m, k), "bfloat16"), end)
+        result = fb.packed_gemm(a, packed, precision="bfloat16", out_dtype="float32")
+        assert_array_equal(result, wide(a) @ weights)
+
+
+@every_layout
+@pytest.mark.parametrize("input_type", WIDE)
+def test_bfloat16_precision_takes_activations_in_any_layout(isa, rng, input_type, lay_out):
+    """The last shape has several slabs, which are converted in several pieces."""
+    for m, k in [(1, 8), (5, 37), (13, 260), (140, 1900)]:
+        packed, weights = exact_weights(rng, (k, 17), ("bfloat16", None))
+        a = small_integers(rng, (m, k), input_type)
+        result = fb.packed_gemm(lay_out(a), packed, precision="bfloat16", out_dtype="float32", threads=1)
+        assert_array_equal(result, wide(a) @ weights)
+
+
+@both_ends
 @pytest.mark.parametrize("input_type", INPUT_TYPES)
 def test_packing_and_casting_stay_within_their_input(isa, rng, input_type, end):
     for shape, order in itertools.product([(1, 1), (3, 15), (8, 16), (9, 17), (33, 7), (17, 1025)], "CF"):

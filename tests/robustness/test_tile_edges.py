@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 import fbgemm_py as fb
 
 from operands import WEIGHT_KINDS, every_weight_kind, exact_weights, pack_codes
-from reference import EPS32, WIDE, assert_same_bits, bits, dtype_of, grid_shape, small_integers, wide
+from reference import EPS32, FP8, WIDE, assert_same_bits, bits, dtype_of, grid_shape, small_integers, wide
 
 ROWS = range(14)
 COLUMNS = [0, 1, 15, 16, 17, 32, 33, 63, 64, 65]
@@ -99,6 +99,27 @@ def test_stacks_of_tall_tiles_fill_out_and_nothing_around_it(isa, rng, kind):
     product = wide(a) @ weights
     for m, alpha in itertools.product([15, 16, 20, 23, 24, 33, 35, 96, 101], [1.0, 0.7]):
         check_inside_a_frame(a[:m], packed, product[:m], 0, alpha, 0)
+
+
+@pytest.mark.parametrize("name", FP8)
+def test_every_tile_of_the_decoders_for_huge_activations(isa, rng, name):
+    """Some CPUs take these decoders for nothing else."""
+    a = small_integers(rng, (max(ROWS), 300)) * np.float32(2**40)
+    for n in (16, 32, 48, 64, 130):
+        packed, weights = exact_weights(rng, (300, n), (name, (128, 128)))
+        for m in ROWS:
+            assert_array_equal(a[:m] @ packed, wide(a[:m]) @ weights, err_msg=f"{m}x{n}")
+
+
+@pytest.mark.parametrize("name", [*WIDE, "float8_e4m3fn", "float8_e5m2"])
+def test_few_rows_by_a_matrix_that_exceeds_l2(isa, rng, name):
+    """Such a matrix is prefetched in other ways, by other copies of the loops."""
+    packed, weights = exact_weights(rng, (2100, 1050), (name, None))
+    a = small_integers(rng, (8, 2100))
+    product = wide(a) @ weights
+    for m, precision in itertools.product(range(1, 9), ["float32", "bfloat16"]):
+        np.ones(1) @ ANOTHER_MATRIX
+        assert_array_equal(fb.packed_gemm(a[:m], packed, precision=precision), product[:m])
 
 
 @pytest.mark.parametrize("rows", [5, 6, 13])

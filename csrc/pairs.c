@@ -1,0 +1,53 @@
+/* Brings rows of `a` into the form that the dot decoders take: pairs of bfloat16. */
+#include "gemm.h"
+
+enum { NEGATIVE_ZERO = 0x8000, CONVERTED_FLOATS = FB_WIDENED_SLICES * FB_SLICE_FLOATS };
+
+typedef char a_block_of_rows_fits[CONVERTED_FLOATS >= FB_MAX_BLOCK_ROWS * FB_CHUNK ? 1 : -1];
+
+static bool has_rows_of_pairs(const fb_view *a) {
+    return a->type == FB_BFLOAT16 && !a->swapped && a->col_stride == 2 &&
+           ((uintptr_t)a->data | (uintptr_t)a->row_stride) % 4 == 0;
+}
+
+/* By way of floats, which take twice the room, and so a few chunks at a time. */
+static void convert_rows(const fb_worker *worker, fb_window window, float *pairs, ptrdiff_t stride) {
+    const int width = CONVERTED_FLOATS / FB_CHUNK / window.rows * FB_CHUNK;
+    float *floats = worker->scratch->widened;
+    for (int col = 0; col < window.cols; col += width) {
+        const fb_window part = {window.row, window.col + col, window.rows,
+                                (int)fb_min(width, window.cols - col)};
+        fb_read_window(worker->set, &worker->product->a, part, FB_READ_NEAREST, floats, part.cols);
+        worker->set->round_for_dot(floats, part.cols, part.rows, part.cols, pairs + col / 2, stride);
+    }
+}
+
+void fb_load_pairs(const fb_worker *worker, fb_slab *slab, bool may_stay) {
+    const fb_view *a = &worker->product->a;
+    const fb_window window = slab->window;
+    if (may_stay && has_rows_of_pairs(a) && window.cols && window.cols % FB_STEP == 0) {
+        slab->data = (const float *)fb_view_at(a, window.row, window.col);
+        slab->stride = (ptrdiff_t)(a->row_stride / 4);
+        return;
+    }
+
+    float *pairs = worker->scratch->slab;
+    const ptrdiff_t stride = fb_slab_stride((window.cols + 1) / 2);
+    slab->data = pairs;
+    slab->stride = stride;
+    if (!window.cols)
+        return;
+    if (fb_view_has_float_rows(a))
+        worker->set->round_for_dot((const float *)fb_view_at(a, window.row, window.col),
+                                   (ptrdiff_t)(a->row_stride / 4), window.rows, window.cols, pairs, stride);
+    else if (a->type == FB_BFLOAT16 && a->col_stride == 2)
+        for (int row = 0; row < window.rows; row++)
+            fb_copy_row(a, window.row + row, window.col, window.cols, pairs + row * stride);
+    else
+        convert_rows(worker, window, pairs, stride);
+
+    const uint16_t padding = NEGATIVE_ZERO; /* which changes no sum */
+    for (int col = window.cols; col % FB_STEP; col++)
+        for (int row = 0; row < window.rows; row++)
+            memcpy((char *)(pairs + row * stride) + col * sizeof padding, &padding, sizeof padding);
+}

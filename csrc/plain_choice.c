@@ -1,0 +1,41 @@
+/* Whether the plain kernel or the tiles take a slab. Both give the same bits. */
+#include "cpu.h"
+#include "gemm.h"
+
+/* A stack of wide tiles prefetches better than the plain kernel, but is slower at a short K or a ragged edge.
+ */
+static bool suits_stacks(const fb_worker *worker) {
+    const fb_matrix *b = worker->product->b;
+    const double bytes = 4.0 * (double)worker->product->a.rows * (double)(b->k + b->n);
+    return fb_has_wide_tiles(worker->set) && b->k >= FB_CHUNK / 2 && b->n >= 512 &&
+           bytes > (double)fb_cpu.l2_bytes;
+}
+
+/* Float32 that fits in L2 is there if it was just used. If it is very small, that is likely anyway, and with
+ * many rows a miss costs little. */
+static bool is_cached(const fb_worker *worker, int rows) {
+    const int64_t bytes = worker->product->b->k * worker->product->b->n * 4;
+    return worker->is_repeat ? bytes <= fb_cpu.l2_bytes * 3 / 4 : bytes <= fb_cpu.l2_bytes / 8 && rows >= 24;
+}
+
+/* A lone tile takes more panels if the set's are narrow, and deeper slices, which shows if there are few
+ * panels. But it needs a copy of `a` unless K is whole steps. */
+static bool suits_lone_tile(const fb_worker *worker, int rows) {
+    const fb_matrix *b = worker->product->b;
+    if (!fb_has_wide_tiles(worker->set))
+        return rows < 4;
+    return rows <= FB_MAX_ROWS && b->n <= 2 * FB_PANEL && b->k > FB_CHUNK && b->k % FB_STEP == 0;
+}
+
+/* What the plain kernel saves on each tile shows if K or N is small. It must make up for weights that are not
+ * prefetched, and are widened beforehand. */
+bool fb_suits_plain_kernel(const fb_worker *worker, int rows) {
+    const fb_matrix *b = worker->product->b;
+    const int64_t short_side = fb_min(b->k, b->n);
+    if (suits_stacks(worker))
+        return false;
+    if (b->type == FB_FLOAT32 && is_cached(worker, rows) && !suits_lone_tile(worker, rows))
+        return true;
+    return (b->grid_rows <= 1 || fb_scales_each_weight(b)) && short_side < FB_CHUNK &&
+           short_side <= rows + (b->type == FB_FLOAT32 ? 8 : 0);
+}
