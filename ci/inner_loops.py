@@ -16,7 +16,8 @@ sys.path.insert(0, str(ROOT))
 from setup import core_flags  # noqa: E402
 
 CLANG_CL = ["clang-cl-19", "--target=x86_64-pc-windows-msvc", "/clang:-masm=att", "/c", "/Faloops.s"]
-TO_FILE = ["-fPIC", "-S", "-o", "loops.s"]
+# Extensions also get Python's own flags. Those make signed overflow wrap, which changes what GCC spills.
+TO_FILE = ["-fPIC", "-fwrapv", "-S", "-o", "loops.s"]
 COMPILERS = {
     "x86_64": {
         "gcc": ("unix", ["gcc", *TO_FILE]),
