@@ -96,7 +96,7 @@ void fb_detect_cpu(void) {
     const bool is_ice_lake_or_later = !amd_family() && fb_cpu.features & FB_CPU_VBMI;
     fb_cpu.likes_many_streams = fb_cpu.slow_tables = is_ice_lake_or_later;
     if (amd_family() == ZEN_3_AND_4 && fb_cpu.features & FB_CPU_AVX512) {
-        fb_cpu.shifts_beat_tables = true;
+        fb_cpu.shifts_beat_tables = fb_cpu.has_distant_cores = true;
         fb_cpu.l2_bytes_in_flight = 8192;
     }
     if (amd_family() >= ZEN_5)

@@ -5,6 +5,7 @@
 enum {
     /* Work is counted in multiply-adds, of which a core does 40,000 to 100,000 in a microsecond. */
     WORK_PER_THREAD = 400000,
+    WORK_PER_DISTANT_THREAD = 1250000,
     BRIEF_WORK = 12000000,
     /* Spare units even out threads that start late or run slowly. */
     UNITS_PER_THREAD = 16,
@@ -48,8 +49,9 @@ fb_plan fb_plan_product(const fb_kernel_set *set, const fb_product *product) {
         .threads = product->threads,
         .is_brief = work < BRIEF_WORK,
     };
-    if (work < (double)WORK_PER_THREAD * plan.threads)
-        plan.threads = (int)fb_max(1, (int64_t)(work / WORK_PER_THREAD));
+    const double work_per_thread = fb_cpu.has_distant_cores ? WORK_PER_DISTANT_THREAD : WORK_PER_THREAD;
+    if (work < work_per_thread * plan.threads)
+        plan.threads = (int)fb_max(1, (int64_t)(work / work_per_thread));
 
     /* The slab gets half of L2; weights and sums stream through the rest. */
     const int64_t slab_floats = fb_min(fb_max(fb_cpu.l2_bytes / 8, 32 * 1024), FB_SLAB_FLOATS);

@@ -104,7 +104,6 @@ static void check_that_mappings_are_returned(void) {
 }
 
 static int trial(int64_t first, int64_t last) {
-    fb_init();
     first_failure = first;
     last_failure = last;
     const bool done = use_everything(), was_refused = requests > first;

@@ -85,7 +85,6 @@ int main(int argument_count, char **arguments) {
     (void)arguments;
     races_on_purpose = argument_count > 1;
     alarm(600); /* a lost wake-up is a hang */
-    fb_init();
     prepare_sample();
 
     /* A lone caller gets every worker that it asks for, however few the cores. */

@@ -2,6 +2,7 @@
 #ifndef SAMPLE_PRODUCT_H
 #define SAMPLE_PRODUCT_H
 
+#include "cpu.h"
 #include "fbgemm_py.h"
 
 #include <stdio.h>
@@ -14,12 +15,14 @@
 extern const fb_kernel_set fb_set_generic;
 #define KERNELS (&fb_set_generic)
 
-/* Enough work for four threads. */
+/* Enough work for four threads, unless the cores are distant. */
 enum { M = 24, N = 260, K = 260, UNTOUCHED = -12345 };
 
 static float sample_a[M][K], sample_b[K][N], sample_result[M][N];
 
 static void prepare_sample(void) {
+    fb_init();
+    fb_cpu.has_distant_cores = false;
     for (int k = 0; k < K; k++) {
         for (int row = 0; row < M; row++)
             sample_a[row][k] = (float)((row * 5 + k) % 7 - 3);

@@ -34,9 +34,9 @@ def exact_weights(rng, shape, kind):
 
 
 class SharedProduct:
-    """A product with enough work to be shared among a few dozen threads."""
+    """A product with enough work to be shared among 16 threads on any CPU."""
 
-    def __init__(self, seed=0, shape=(48, 512, 512)):
+    def __init__(self, seed=0, shape=(80, 512, 512)):
         m, n, k = shape
         rng = np.random.default_rng(seed)
         self.a = small_integers(rng, (m, k))
