@@ -39,6 +39,10 @@ EMULATED __m512i emulated_cvtepu16_epi32(__m256i x) {
         .integers;
 }
 
+EMULATED __m512i emulated_cvtepi16_epi32(__m256i x) {
+    return (__m512i) __builtin_convertvector((__v16hi)x, __v16si);
+}
+
 /* It reads all of the elements, so it is stricter than the real one about memory. */
 EMULATED __m512i emulated_maskz_loadu_epi16(uint32_t mask, const void *p) {
     return _mm512_maskz_mov_epi16(mask, _mm512_loadu_si512(p));
@@ -101,19 +105,23 @@ static __attribute__((noinline, unused)) __m256bh emulated_cvtneps_pbh(__m512 x)
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtepu8_epi32
 #undef _mm512_cvtepu16_epi32
+#undef _mm512_cvtepi16_epi32
 #undef _mm512_cvtepi32_epi8
 #undef _mm512_cvtepi32_epi16
 #undef _mm512_dpbf16_ps
 #undef _mm512_mask_storeu_ps
 #undef _mm512_maskz_loadu_epi16
+#undef _mm512_shuffle_f32x4
 #define _mm512_cvtneps_pbh emulated_cvtneps_pbh
 #define _mm512_cvtph_ps emulated_cvtph_ps
 #define _mm512_cvtepu8_epi32 emulated_cvtepu8_epi32
 #define _mm512_cvtepu16_epi32 emulated_cvtepu16_epi32
+#define _mm512_cvtepi16_epi32 emulated_cvtepi16_epi32
 #define _mm512_cvtepi32_epi8 emulated_cvtepi32_epi8
 #define _mm512_cvtepi32_epi16 emulated_cvtepi32_epi16
 #define _mm512_dpbf16_ps emulated_dpbf16_ps
 #define _mm512_mask_storeu_ps emulated_mask_storeu_ps
 #define _mm512_maskz_loadu_epi16 emulated_maskz_loadu_epi16
+#define _mm512_shuffle_f32x4 simde_mm512_shuffle_f32x4 /* SIMDe has it, but not the alias */
 
 #endif
