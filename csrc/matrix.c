@@ -48,13 +48,13 @@ fb_matrix *fb_matrix_create(fb_type type, int64_t k, int64_t n, int64_t block_k,
                                ? fb_round_up(k * fb_formats[type].size, 64)
                                : fb_staggered(fb_round_up(k, FB_STEP) * FB_PANEL * fb_formats[type].size);
 
-    /* The half decoders look a line ahead. */
-    matrix->region = fb_region_allocate((size_t)fb_matrix_bytes(matrix) + FB_LINE);
+    /* The half decoders look a line ahead, and the tiles that take single rows look back. */
+    matrix->region = fb_region_allocate((size_t)fb_matrix_bytes(matrix) + 2 * FB_LINE);
     if (!matrix->region.data) {
         free(matrix);
         return NULL;
     }
-    matrix->codes = matrix->region.data;
+    matrix->codes = (uint8_t *)matrix->region.data + FB_LINE;
     uint8_t *after_codes = matrix->codes + code_bytes(matrix);
     matrix->scales = scale_bytes(matrix) ? (float *)after_codes : NULL;
     matrix->nan_columns = (uint16_t *)(after_codes + scale_bytes(matrix));

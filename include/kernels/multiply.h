@@ -72,6 +72,27 @@ FB_INLINE void add_dense_operands(fb_decoder decoder, int rows, int panels, int 
     }
 }
 
+/* GCC fills the last register without spilling only in a loop of one k, which it unrolls itself. Every row
+ * must then be decoded alike, so an even one is read as the odd row of a turn that starts a little earlier.
+ */
+FB_INLINE void add_single_rows(fb_decoder decoder, int rows, const fb_prefetch *plan, int operands,
+                               cursor *at, tile_sums *c) {
+    const ptrdiff_t step = (plan->step + FB_STEP - 1) / FB_STEP;
+    const ptrdiff_t to_odd = odd_row_offset(decoder), to_even = 2 * operand_bytes(decoder) - to_odd;
+    const float *end = at->a + operands;
+    const uint8_t *bytes = at->weights - to_odd;
+    ptrdiff_t hop = to_odd;
+    FB_UNROLL_4
+    for (; at->a != end; at->a++, at->ahead += step, bytes += hop, hop ^= to_odd ^ to_even) {
+        const turn s = {.bytes = bytes, .rows = rows};
+        tile_row w;
+        w.p0 = w.p1 = w.p2 = w.p3 = turn_row(decoder, &s, 1);
+        prefetch(at->ahead);
+        rows_add(decoder, rows, 1, at->a, at->a_stride, &w, c);
+    }
+    at->weights = bytes + to_odd;
+}
+
 /* A row need not start on a line, and then touches one more. */
 FB_INLINE void prefetch_sums_row(int panels, uintptr_t address) {
     prefetch_to_l2(address);
@@ -122,7 +143,9 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, bool wi
         tile_sums c;
         tile_clear(&c);
         const int operands = operands_in(decoder, segment->steps);
-        if (STREAMS_TO_L2(decoder) && !widens && panels == TILE_PANELS(rows) && plan.to_l2)
+        if (takes_single_rows(decoder, rows))
+            add_single_rows(decoder, rows, &plan, operands, &at, &c);
+        else if (STREAMS_TO_L2(decoder) && !widens && panels == TILE_PANELS(rows) && plan.to_l2)
             add_turns(decoder, rows, panels, widens, true, &plan, &aids, operands, &at, &c);
         else
             add_turns(decoder, rows, panels, widens, false, &plan, &aids, operands, &at, &c);

@@ -75,21 +75,25 @@ FB_INLINE void row_store(int panels, const tile_row *w, float *target, ptrdiff_t
     if (panels > 3) vec_store(target + 3 * stride, w->p3);
 }
 
+FB_INLINE void rows_add(fb_decoder decoder, int rows, int panels, const float *a, ptrdiff_t stride,
+                        const tile_row *w, tile_sums *c) {
+    row_add(decoder, panels, a, w, &c->r0);
+    if (rows > 1) row_add(decoder, panels, a + stride, w, &c->r1);
+    if (rows > 2) row_add(decoder, panels, a + 2 * stride, w, &c->r2);
+    if (rows > 3) row_add(decoder, panels, a + 3 * stride, w, &c->r3);
+    if (rows > 4) row_add(decoder, panels, a + 4 * stride, w, &c->r4);
+    if (rows > 5) row_add(decoder, panels, a + 5 * stride, w, &c->r5);
+    if (rows > 6) row_add(decoder, panels, a + 6 * stride, w, &c->r6);
+    if (rows > 7) row_add(decoder, panels, a + 7 * stride, w, &c->r7);
+}
+
 /* Adds operand `k` of a turn to every sum. */
 FB_INLINE void tile_add(fb_decoder decoder, int rows, int panels, bool widens, int k, const cursor *at,
                         const tile_turn *s, tile_sums *c) {
-    const float *a = at->a + k;
     tile_row w;
     tile_decode(decoder, panels, k, s, &w);
     if (widens) row_store(panels, &w, at->widened + k * FB_PANEL, at->widened_stride);
-    row_add(decoder, panels, a, &w, &c->r0);
-    if (rows > 1) row_add(decoder, panels, a + at->a_stride, &w, &c->r1);
-    if (rows > 2) row_add(decoder, panels, a + 2 * at->a_stride, &w, &c->r2);
-    if (rows > 3) row_add(decoder, panels, a + 3 * at->a_stride, &w, &c->r3);
-    if (rows > 4) row_add(decoder, panels, a + 4 * at->a_stride, &w, &c->r4);
-    if (rows > 5) row_add(decoder, panels, a + 5 * at->a_stride, &w, &c->r5);
-    if (rows > 6) row_add(decoder, panels, a + 6 * at->a_stride, &w, &c->r6);
-    if (rows > 7) row_add(decoder, panels, a + 7 * at->a_stride, &w, &c->r7);
+    rows_add(decoder, rows, panels, at->a + k, at->a_stride, &w, c);
 }
 
 FB_INLINE vec add_pair(fb_decoder decoder, int k, const float *a, const turn *s, vec sum) {
