@@ -109,10 +109,11 @@ FB_INLINE void encode_lanes(code_kind kind, const code_limits *limits, const cha
 }
 
 /* Memory serves several streams faster than one, so a long run is read in eight parts, side by side, while
- * the same places in the next run are prefetched. */
+ * the same places in the next run are prefetched. With narrower vectors arithmetic is the limit, and the
+ * parts only crowd L1. */
 FB_INLINE void encode_as(code_kind kind, code_limits limits, const char *floats, int64_t count,
                          char *target) {
-    const int64_t part = count >= 4096 && floats != target ? count / 128 * 16 : 0;
+    const int64_t part = LOADS_WHOLE_LINES && count >= 4096 && floats != target ? count / 128 * 16 : 0;
     for (int64_t offset = 0; offset < part; offset += 16)
         for (int64_t first = offset; first < 8 * part; first += part)
             encode_lanes(kind, &limits, floats, first, 16, (uintptr_t)count * 4, target);

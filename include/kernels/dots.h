@@ -1,9 +1,5 @@
 /* Dot products along k, for matrices too narrow to fill a panel's lanes; see narrow.c. */
 
-#ifndef LOADS_WHOLE_LINES
-#define LOADS_WHOLE_LINES false
-#endif
-
 /* How many runs of `few` go with four of `many`, for as many sums as the tallest tile has. */
 enum { DOT_WIDTH = TILE_PANELS(TILE_ROWS) > 1 ? TILE_ROWS * TILE_PANELS(TILE_ROWS) / 4 : 1 };
 

@@ -1,5 +1,9 @@
 /* Moving and measuring runs of 32-bit lanes, whatever their type. */
 
+#ifndef LOADS_WHOLE_LINES
+#define LOADS_WHOLE_LINES false
+#endif
+
 /* Long runs come from memory, and are prefetched this many bytes ahead. */
 enum { RUN_PREFETCH = 1536 };
 
