@@ -1,5 +1,6 @@
 /* Products with a narrow matrix, whose lanes run along k. That is another order of summation, but like the
  * usual one it is fixed by the matrix alone. */
+#include "cpu.h"
 #include "gemm.h"
 
 enum {
@@ -42,6 +43,12 @@ static const float *repeated(const float *values, int width, float *lanes) {
     return values ? lanes : NULL;
 }
 
+/* Square tiles take longer to start, and read only two streams, which shows if memory is the limit. */
+static bool suits_squares(const fb_product *product) {
+    const fb_matrix *b = product->b;
+    return b->k >= FB_CHUNK && (b->n > 4 || product->a.rows <= fb_cpu.l2_bytes * 4 / b->k);
+}
+
 void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows) {
     const fb_matrix *b = worker->product->b;
     const int cols = (int)b->n, width = cols > 4 ? 8 : cols == 3 ? 4 : cols;
@@ -54,7 +61,7 @@ void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows) {
             const fb_runs a = load_rows(worker, (fb_window){row + done, k, rows - done, (int)depth}, width);
             const bool is_tall = a.count >= cols;
             const fb_dots dots = {is_tall ? a : columns, is_tall ? columns : a, sums + done * width,
-                                  (int)depth};
+                                  (int)depth, suits_squares(worker->product)};
             worker->set->add_dots(&dots);
             done += a.count;
         }

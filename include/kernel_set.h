@@ -162,6 +162,7 @@ typedef struct {
     fb_runs many, few;
     float *sums;
     int depth;
+    bool suits_squares; /* tiles of two runs by two, for sets whose others have four by one */
 } fb_dots;
 
 /* result = activation(alpha * sums + beta * result + bias) */

@@ -72,9 +72,13 @@ def test_products_on_both_sides_of_each_limit(isa, rng, weight_type, n):
         (3, 16 * n),
         (5, 16 * n + 17),
         (4, 2048),
+        (11, 255),
+        (11, 256),
+        (14, 301),
         (257, 2063),
         (1, 2064),
         (2, 5000),
+        (3, 5000),
     ]:
         a, b, out = (small_integers(rng, shape) for shape in [(m, k), (k, n), (m, n)])
         codes, scale = b.astype(dtype_of(weight_type)), np.arange(1.0, n + 1) if weight_type in FP8 else 1
@@ -83,3 +87,12 @@ def test_products_on_both_sides_of_each_limit(isa, rng, weight_type, n):
         for same_a in (a, a.astype(np.float16, order="F")):
             result = fb.packed_gemm(same_a, packed, alpha=2, beta=1, bias=b[0], out=out.copy(), threads=3)
             assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("n", range(1, 9))
+def test_a_row_has_the_same_bits_in_whichever_tile_it_falls(isa, rng, n):
+    a = rng.standard_normal((11, 301), np.float32)
+    packed = fb.pack(rng.standard_normal((301, n), np.float32))
+    one_by_one = np.stack([row @ packed for row in a])
+    for m in range(2, len(a) + 1):
+        assert_array_equal(a[:m] @ packed, one_by_one[:m])

@@ -3,7 +3,7 @@
 /* How many runs of `few` go with four of `many`, for as many sums as the tallest tile has. */
 enum { DOT_WIDTH = TILE_PANELS(TILE_ROWS) > 1 ? TILE_ROWS * TILE_PANELS(TILE_ROWS) / 4 : 1 };
 
-/* The four runs of `many` that are read at once. */
+/* The four runs that are read at once. */
 typedef struct {
     const float *r0, *r1, *r2, *r3;
 } dot_runs;
@@ -96,6 +96,37 @@ FB_INLINE void dot_tile(int count, fb_runs few, ptrdiff_t depth, vec mask, dot_r
     /* clang-format on */
 }
 
+/* The first two runs by the last two. That takes fewer loads than four by one, and half as many from the
+ * activations, which are seldom aligned. */
+FB_INLINE void add_square_step(bool is_tail, vec mask, dot_runs runs, ptrdiff_t k, tile_row *c) {
+    const vec x0 = dot_operand(is_tail, mask, true, runs.r0 + k),
+              x1 = dot_operand(is_tail, mask, true, runs.r1 + k);
+    const vec w0 = dot_operand(is_tail, mask, true, runs.r2 + k);
+    c->p0 = vec_fma(x0, w0, c->p0);
+    c->p1 = vec_fma(x1, w0, c->p1);
+    const vec w1 = dot_operand(is_tail, mask, true, runs.r3 + k);
+    c->p2 = vec_fma(x0, w1, c->p2);
+    c->p3 = vec_fma(x1, w1, c->p3);
+}
+
+/* For the first `count` runs of `few`, an even number. The sums of `a1` are `apart` from those of `a0`. */
+FB_INLINE void square_dot_tiles(int count, fb_runs few, ptrdiff_t depth, vec mask, const float *a0,
+                                const float *a1, ptrdiff_t apart, float *sums) {
+    for (int done = 0; done < count; done += 2) {
+        const float *b0 = few.data + done * few.stride, *b1 = b0 + few.stride;
+        tile_row c;
+        c.p0 = c.p1 = c.p2 = c.p3 = vec_splat(0);
+        ptrdiff_t k = 0;
+        do
+            add_square_step(false, mask, (dot_runs){a0, a1, b0, b1}, k, &c);
+        while ((k += 16) + 16 <= depth);
+        if (k < depth)
+            add_square_step(true, mask, (dot_runs){a0, a1, b0, b1}, depth - 16, &c);
+        add_totals(&c, (dot_places){apart, few.sums_stride, few.sums_stride + apart},
+                   sums + done * few.sums_stride);
+    }
+}
+
 /* Takes runs `first`, `first + apart` and so on of `many`, or its last in place of any beyond that, and then
  * moves each on by a run, for `turns` in all. */
 static void add_dots_in_fours(const fb_dots *dots, ptrdiff_t first, ptrdiff_t apart, int turns) {
@@ -126,10 +157,32 @@ static void add_dots_in_fours(const fb_dots *dots, ptrdiff_t first, ptrdiff_t ap
     }
 }
 
+/* The same for four whole quarters of `many`, by square tiles as far as they go. */
+static void add_dots_in_squares(const fb_dots *dots, ptrdiff_t quarter) {
+    const fb_dots d = *dots;
+    const ptrdiff_t stride = quarter * d.many.stride, apart = quarter * d.many.sums_stride;
+    const int paired = d.few.count / 2 * 2;
+    const vec mask = last_lanes(d.depth % 16);
+    fb_runs unpaired = d.few;
+    unpaired.data += (d.few.count - 1) * d.few.stride;
+    for (ptrdiff_t run = 0; run < quarter; run++) {
+        const float *r0 = d.many.data + run * d.many.stride;
+        const dot_runs a = {r0, r0 + stride, r0 + 2 * stride, r0 + 3 * stride};
+        float *sums = d.sums + run * d.many.sums_stride;
+        square_dot_tiles(paired, d.few, d.depth, mask, a.r0, a.r1, apart, sums);
+        square_dot_tiles(paired, d.few, d.depth, mask, a.r2, a.r3, apart, sums + 2 * apart);
+        if (paired < d.few.count)
+            dot_tile(1, unpaired, d.depth, mask, a, (dot_places){apart, 2 * apart, 3 * apart},
+                     sums + paired * d.few.sums_stride);
+    }
+}
+
 /* The runs that are read at once lie far apart, so that each is a stream that the CPU prefetches. */
 static void add_dots(const fb_dots *dots) {
     const int quarter = dots->many.count / 4;
-    if (quarter)
+    if (DOT_WIDTH == 1 && dots->suits_squares && dots->few.count > 1)
+        add_dots_in_squares(dots, quarter);
+    else if (quarter)
         add_dots_in_fours(dots, 0, quarter, quarter);
     if (dots->many.count % 4)
         add_dots_in_fours(dots, 4 * quarter, 1, 1);
