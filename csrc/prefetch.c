@@ -36,20 +36,23 @@ static bool wants_l2_stream(const fb_worker *worker, int panels) {
            (b->type == FB_FLOAT32 || rows > 2 || b->k > FB_MAX_DEPTH);
 }
 
+static bool can_prefetch_twice(const fb_worker *worker) {
+    const int size = fb_formats[worker->product->b->type].size;
+    return worker->product->b->k >= FB_CHUNK &&
+           (size == 4 || (size == 2 && worker->slab.window.rows <= FB_MOST_TWO_STREAM_ROWS));
+}
+
 /* Memory serves two streams a fifth faster than one, unless they share a page. From the cache they are a
  * tenth slower. */
 static bool wants_second_stream(const fb_worker *worker) {
     const fb_matrix *b = worker->product->b;
-    return b->type == FB_FLOAT32 && worker->set->tile_panels[worker->slab.window.rows] == 1 &&
-           b->n * b->k > fb_cpu.l2_bytes && b->k >= FB_CHUNK;
+    return worker->set->tile_panels[worker->slab.window.rows] == 1 && b->n * b->k > fb_cpu.l2_bytes &&
+           can_prefetch_twice(worker);
 }
 
 /* The same goes for eight streams beside four on some CPUs. The loss from L3 is then a twentieth. */
 static bool wants_split_chunks(const fb_worker *worker) {
-    const fb_matrix *b = worker->product->b;
-    const int size = fb_formats[b->type].size;
-    return fb_cpu.likes_many_streams && is_likely_in_memory(worker) && b->k >= FB_CHUNK &&
-           (size == 4 || (size == 2 && worker->slab.window.rows <= FB_MOST_TWO_STREAM_ROWS));
+    return fb_cpu.likes_many_streams && is_likely_in_memory(worker) && can_prefetch_twice(worker);
 }
 
 /* It stays within the matrix, since each prefetch from a page that is not mapped walks the page tables. */
