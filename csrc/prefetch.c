@@ -47,7 +47,7 @@ static bool can_prefetch_twice(const fb_worker *worker) {
 static bool wants_second_stream(const fb_worker *worker) {
     const fb_matrix *b = worker->product->b;
     return worker->set->tile_panels[worker->slab.window.rows] == 1 && b->n * b->k > fb_cpu.l2_bytes &&
-           can_prefetch_twice(worker);
+           is_likely_in_memory(worker) && can_prefetch_twice(worker);
 }
 
 /* The same goes for eight streams beside four on some CPUs. The loss from L3 is then a twentieth. */
