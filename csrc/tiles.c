@@ -1,14 +1,22 @@
 /* Takes a slice through the tiles of a task's rows. */
 #include "gemm.h"
 
+/* A narrow tile of three to five rows has too few sums to hide the shift decoder behind its FMAs. */
+static bool prefers_tallest_tiles(const fb_worker *worker) {
+    return !fb_has_wide_tiles(worker->set) && worker->slab.decoding == FB_IN_REGISTERS &&
+           FB_IS_SHIFT(worker->slab.route.decoder);
+}
+
 fb_row_tiles fb_cut_rows(const fb_worker *worker) {
     const bool widens = worker->slab.decoding == FB_BY_FIRST_TILE;
     const int rows = worker->slab.window.rows - (widens ? FB_WIDENING_ROWS : 0);
     const bool is_one_tile = worker->slab.decoding == FB_IN_REGISTERS &&
                              rows <= worker->set->decoders[worker->slab.route.decoder].lone_tile_rows;
-    const int count = is_one_tile ? 1 : (int)fb_ceil_div(rows, worker->set->tile_rows),
-              tall_count = rows % count;
-    return (fb_row_tiles){count + widens, rows / count, {count - tall_count, tall_count}};
+    const int tallest = worker->set->tile_rows, count = is_one_tile ? 1 : (int)fb_ceil_div(rows, tallest);
+    if (count > 1 && prefers_tallest_tiles(worker))
+        return (fb_row_tiles){count, {rows - (count - 1) * tallest, tallest}, {1, count - 1}};
+    const int height = rows / count, tall_count = rows % count;
+    return (fb_row_tiles){count + widens, {height, height + 1}, {count - tall_count, tall_count}};
 }
 
 /* NULL unless the tiles are tall and whole, the weights dense, and there is little to prefetch. */
@@ -18,7 +26,7 @@ static fb_stack_kernel *stack_kernel(const fb_worker *worker, const fb_row_tiles
     const fb_slab *slab = &worker->slab;
     const bool is_dense = slab->decoding != FB_IN_REGISTERS || slab->route.decoder == FB_DECODE_F32 ||
                           slab->route.decoder == FB_DECODE_DOT_BF16;
-    if (!is_dense || tiles->count == 1 || tiles->short_height < set->tile_rows - 1 ||
+    if (!is_dense || tiles->count == 1 || tiles->heights[0] < set->tile_rows - 1 ||
         panels % set->tile_panels[set->tile_rows] || tile->prefetch.step > FB_LINE)
         return NULL;
     return slab->is_dot ? set->multiply_dot_stack : set->multiply_stack;
@@ -61,8 +69,8 @@ void fb_multiply_slice(const fb_worker *worker, const fb_row_tiles *tiles, const
     fb_stack_kernel *stack = stack_kernel(worker, tiles, s->panels, &tile);
     if (stack)
         fb_spread_prefetch(worker, s, row, tiles->counts[0] + tiles->counts[1], &tile);
-    for (int extra = 0; extra < 2; extra++) {
-        const int rows = tiles->short_height + extra, count = tiles->counts[extra];
+    for (int kind = 0; kind < 2; kind++) {
+        const int rows = tiles->heights[kind], count = tiles->counts[kind];
         const int at_once = stack && !finishes ? count : 1;
         for (int done = 0; done < count; done += at_once, row += rows * at_once) {
             const fb_rows sums = tile.sums;

@@ -130,10 +130,10 @@ fb_multiply_kernel *fb_prepare_slice(const fb_worker *worker, int64_t panel, int
 /* Points `tile` at the slice's widened weights, and returns the kernel that reads them. */
 fb_multiply_kernel *fb_use_widened(const fb_worker *worker, fb_tile *tile);
 
-/* A task's rows, cut into tiles. After one that widens the weights, their heights differ by at most one. */
+/* A task's rows, cut into tiles. After one that widens the weights, they have at most two heights. */
 typedef struct {
-    int count, short_height;
-    int counts[2]; /* of that height, and of one more */
+    int count;
+    int heights[2], counts[2]; /* the shorter first */
 } fb_row_tiles;
 
 fb_row_tiles fb_cut_rows(const fb_worker *worker);
