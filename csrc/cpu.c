@@ -93,6 +93,7 @@ static int64_t data_cache_bytes(uint32_t level) {
 void fb_detect_cpu(void) {
     fb_cpu.features = detect_features();
     fb_cpu.fast_subnormals = amd_family() >= ZEN;
+    fb_cpu.slow_float16 = !amd_family();
     const bool is_ice_lake_or_later = !amd_family() && fb_cpu.features & FB_CPU_VBMI;
     fb_cpu.likes_many_streams = fb_cpu.slow_tables = is_ice_lake_or_later;
     if (amd_family() == ZEN_3_AND_4 && fb_cpu.features & FB_CPU_AVX512) {

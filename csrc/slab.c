@@ -9,14 +9,22 @@ static bool subnormals_are_kept(void) {
     return smallest > 0;
 }
 
+/* Narrow tiles have too few FMAs for each weight to repeat a slow conversion. */
+static int most_rows_in_registers(const fb_kernel_set *set, fb_decoder decoder) {
+    const int most = set->decoders[decoder].most_rows;
+    const bool converts_once = decoder == FB_DECODE_F16 && fb_cpu.slow_float16 && !fb_has_wide_tiles(set);
+    return converts_once ? (int)fb_min(most, set->tile_rows) : most;
+}
+
 static void take_route(const fb_worker *worker, fb_slab *slab, fb_route route) {
     const fb_decoder_kernels *kernels = &worker->set->decoders[route.decoder];
     slab->route = route;
     slab->decoding = fb_scales_each_weight(worker->product->b) || !kernels->multiply ||
                              (slab->is_plain && route.decoder != FB_DECODE_F32)
                          ? FB_BEFORE_TILES
-                     : slab->window.rows > kernels->most_rows ? FB_BY_FIRST_TILE
-                                                              : FB_IN_REGISTERS;
+                     : slab->window.rows > most_rows_in_registers(worker->set, route.decoder)
+                         ? FB_BY_FIRST_TILE
+                         : FB_IN_REGISTERS;
 }
 
 static const float *in_place(const fb_view *a, fb_window window) {

@@ -18,6 +18,7 @@ typedef struct {
     int l2_bytes_in_flight; /* the same if the lines go only as far as L2; 0 unless that is quicker */
     bool likes_many_streams;
     bool slow_tables;        /* vpermi2b takes three operations */
+    bool slow_float16;       /* converting it takes an FMA's turn */
     bool shifts_beat_tables; /* shuffles take turns with FMAs, and shifts don't */
     bool has_distant_cores;  /* they may be on different dies, between which lines move slowly */
     int l1_ways;             /* 0 if unknown */
