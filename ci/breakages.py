@@ -47,8 +47,8 @@ BREAKAGES = [
     ),
     Breakage(
         "the tail of a narrow column is counted twice",
-        "last_lanes(d.depth % 16)",
-        "last_lanes(d.depth % 16 + 1)",
+        "15u - depth % 16",
+        "14u - depth % 16",
         "test_narrow_matrices.py::test_products_on_both_sides_of_each_limit",
     ),
     Breakage(

@@ -42,9 +42,9 @@ FB_INLINE void add_dot_step(int count, bool is_tail, vec mask, dot_runs a, fb_ru
     /* clang-format on */
 }
 
-FB_INLINE vec last_lanes(int count) {
+FB_INLINE vec tail_mask(int depth) {
     static const int32_t lanes[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return vec_if_greater_bits(vec_load(lanes), vec_splat_bits(15u - count), vec_splat_bits(~0u),
+    return vec_if_greater_bits(vec_load(lanes), vec_splat_bits(15u - depth % 16), vec_splat_bits(~0u),
                                vec_splat(0));
 }
 
@@ -134,7 +134,7 @@ static void add_dots_in_fours(const fb_dots *dots, ptrdiff_t first, ptrdiff_t ap
     const ptrdiff_t last = d.many.count - 1 - first, stride = d.many.stride, sums_stride = d.many.sums_stride;
     const ptrdiff_t r1 = fb_min(apart, last), r2 = fb_min(2 * apart, last), r3 = fb_min(3 * apart, last);
     const dot_places at = {r1 * sums_stride, r2 * sums_stride, r3 * sums_stride};
-    const vec mask = last_lanes(d.depth % 16);
+    const vec mask = tail_mask(d.depth);
     const int width = d.few.count <= DOT_WIDTH ? DOT_WIDTH : (int)fb_min(DOT_WIDTH, 4);
     for (ptrdiff_t run = first; run < first + turns; run++) {
         const float *r0 = d.many.data + run * stride;
@@ -162,7 +162,7 @@ static void add_dots_in_squares(const fb_dots *dots, ptrdiff_t quarter) {
     const fb_dots d = *dots;
     const ptrdiff_t stride = quarter * d.many.stride, apart = quarter * d.many.sums_stride;
     const int paired = d.few.count / 2 * 2;
-    const vec mask = last_lanes(d.depth % 16);
+    const vec mask = tail_mask(d.depth);
     fb_runs unpaired = d.few;
     unpaired.data += (d.few.count - 1) * d.few.stride;
     for (ptrdiff_t run = 0; run < quarter; run++) {
