@@ -73,8 +73,7 @@ FB_INLINE void add_dense_operands(fb_decoder decoder, int rows, int panels, int 
 }
 
 /* GCC fills the last register without spilling only in a loop of one k, which it unrolls itself. Every row
- * must then be decoded alike, so an even one is read as the odd row of a turn that starts a little earlier.
- */
+ * must then be decoded alike, so an even one is read as the odd row of a turn that starts earlier. */
 FB_INLINE void add_single_rows(fb_decoder decoder, int rows, const fb_prefetch *plan, int operands,
                                cursor *at, tile_sums *c) {
     const ptrdiff_t step = (plan->step + FB_STEP - 1) / FB_STEP;

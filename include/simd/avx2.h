@@ -7,9 +7,9 @@
 /* A panel's row takes two of the 16 registers. Eight to twelve sums keep both FMA units busy. */
 #define TILE_ROWS 6
 #define TILE_PANELS(rows) ((rows) == 1 ? 4 : (rows) == 2 ? 2 : 1)
-/* Decoding again for each tile costs less than widening, but least for bfloat16. */
+/* Up to here, decoding again for each tile is quicker than widening. Staged halves spill in six rows. */
 #define MOST_ROWS_IN_REGISTERS(decoder) (FB_IS_HALF(decoder) ? 5 : (decoder) == FB_DECODE_BF16 ? 30 : 12)
-#define SINGLE_ROWS_FROM 5
+#define SINGLE_ROWS_FROM 5 /* such tiles must have one panel, and be taller than one that widens */
 #define HAS_HALF_PANELS
 #define HAS_SHIFT
 #define SHIFT_REORDERS_LANES
