@@ -46,6 +46,18 @@ BREAKAGES = [
         EDGES + "test_stacks_of_tall_tiles_fill_out_and_nothing_around_it",
     ),
     Breakage(
+        "spread panels are finished as if they lay side by side",
+        "first + group + i * groups",
+        "first + group * FB_GROUP + i",
+        EDGES + "test_float32_from_memory_fills_out_and_nothing_around_it",
+    ),
+    Breakage(
+        "segments of different lengths are taken abreast",
+        "segments[i].steps != segments->steps",
+        "false",
+        EDGES + "test_one_row_by_a_lone_panel_gives_the_bits_of_a_batch",
+    ),
+    Breakage(
         "the tail of a narrow column is counted twice",
         "15u - depth % 16",
         "14u - depth % 16",

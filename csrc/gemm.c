@@ -7,37 +7,6 @@
 typedef char scratch_is_large_enough[sizeof(fb_gemm_scratch) <= FB_SCRATCH_BYTES ? 1 : -1];
 typedef char a_group_of_sums_fits[FB_MAX_BLOCK_ROWS * FB_MAX_GROUP * FB_PANEL <= FB_SUMS_FLOATS ? 1 : -1];
 
-/* How many panels are multiplied together if K is long. */
-static int fewest_panels(const fb_worker *worker, const fb_row_tiles *tiles) {
-    const fb_matrix *b = worker->product->b;
-    /* A narrow slice stays in L1 for a second tile, but would come from memory more slowly. */
-    const bool is_small = b->type == FB_FLOAT32 && b->n * b->k * 4 <= fb_cpu.l2_bytes;
-    return !worker->slab.is_plain && tiles->count <= (is_small ? 2 : 1)
-               ? worker->set->tile_panels[tiles->heights[0]]
-               : FB_GROUP;
-}
-
-static int group_panels(const fb_worker *worker, const fb_row_tiles *tiles) {
-    const int64_t depth = worker->product->b->k, scale_rows = worker->product->b->grid_rows;
-    /* Panels that are read whole lie end to end, and memory serves long streams best. */
-    if (fb_is_streaming(&worker->slab, tiles->count) && depth <= FB_MAX_DEPTH)
-        return (int)fb_min(FB_MAX_GROUP, fb_div(FB_SCALE_ROWS / FB_GROUP, fb_max(scale_rows, 1)) * FB_GROUP);
-
-    /* With a short K, more panels fit in the cache, and the rows of `out` are written in longer runs. The
-     * plain kernel is often bound by those writes, so its weights may fill a quarter of L2. */
-    const bool is_wide = worker->slab.is_plain && depth <= FB_CHUNK;
-    const int64_t slices = is_wide ? fb_min(fb_cpu.l2_bytes / 16 / FB_SLICE_FLOATS, FB_WIDENED_SLICES) : 1;
-    const int64_t fitting = fb_div(slices * FB_CHUNK, fb_round_up(fb_max(depth, 1), FB_STEP));
-    const int most = is_wide ? FB_MAX_GROUP / FB_GROUP : FB_MOST_SHORT_GROUPS;
-    return fewest_panels(worker, tiles) * (int)fb_max(1, fb_min(fitting, most));
-}
-
-/* Slabs may differ in how many panels they take together, so sums that outlast one lie in whole groups. */
-static fb_rows kept_sums(const fb_worker *worker, int64_t panel, int rows) {
-    const int64_t offset = panel / FB_GROUP * FB_GROUP * rows + panel % FB_GROUP;
-    return (fb_rows){worker->scratch->sums + offset * FB_PANEL, FB_GROUP * FB_PANEL};
-}
-
 static void run_task(fb_worker *worker, const fb_plan *plan, int64_t unit, int64_t units) {
     const fb_matrix *b = worker->product->b;
     const int64_t block = fb_div(unit, plan->groups);
@@ -48,18 +17,18 @@ static void run_task(fb_worker *worker, const fb_plan *plan, int64_t unit, int64
         fb_multiply_narrow(worker, row, rows);
         return;
     }
-    const bool keeps_all_sums = b->k > plan->slab_depth;
 
     /* With K = 0 there is still one slab and one slice, both empty, for the epilogue's sake. */
     for (int64_t slab_k = 0; slab_k == 0 || slab_k < b->k; slab_k += plan->slab_depth) {
         const int64_t slab_end = fb_min(slab_k + plan->slab_depth, b->k);
         fb_load_slab(worker, (fb_window){row, slab_k, rows, (int)(slab_end - slab_k)});
         const fb_row_tiles tiles = fb_cut_rows(worker);
-        const int width = group_panels(worker, &tiles);
-        const int depth = fb_is_streaming(&worker->slab, tiles.count) ? FB_MAX_DEPTH : FB_CHUNK;
-        for (int64_t panel = first; panel < last; panel += width) {
-            const fb_rows sums = keeps_all_sums ? kept_sums(worker, panel - first, rows)
-                                                : (fb_rows){worker->scratch->sums, width * FB_PANEL};
+        const int width = fb_slice_panels(worker, &tiles), depth = fb_slice_depth(worker, &tiles);
+        const int64_t spread_groups = fb_suits_spreading(worker, &tiles) ? (last - first) / FB_GROUP : 0;
+        if (spread_groups)
+            fb_multiply_spread(worker, &tiles, first, spread_groups);
+        for (int64_t panel = first + spread_groups * FB_GROUP; panel < last; panel += width) {
+            const fb_rows sums = fb_group_sums(worker, panel - first, width);
             fb_slice s = {panel, (int)fb_min(width, last - panel), slab_k, slab_k, sums};
             do {
                 s.k = s.end;

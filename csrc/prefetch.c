@@ -5,6 +5,7 @@
 enum {
     MOST_BURST_BYTES = 8 * FB_LINE, /* that a CPU can have in flight beside a tile's own loads */
     ROW_STEPS = 6,                  /* in which a wide tile's row of the result can come from memory */
+    SHORT_DEPTH = 2048,             /* of K; see wants_l2_stream */
 };
 
 /* How far a streaming tile looks ahead in each of the panels that it reads at once. Tiles that only wait for
@@ -20,8 +21,7 @@ static int64_t l2_stream_distance(const fb_worker *worker) {
     return fb_div(fb_cpu.l2_bytes_in_flight / (rows < size ? 2 : 1), worker->set->tile_panels[rows]);
 }
 
-/* As opposed to L2 or L3. */
-static bool is_likely_in_memory(const fb_worker *worker) {
+bool fb_is_likely_in_memory(const fb_worker *worker) {
     const fb_matrix *b = worker->product->b;
     return b->n * b->k * fb_formats[b->type].size > fb_cpu.l2_bytes * (worker->is_repeat ? 8 : 1);
 }
@@ -32,8 +32,8 @@ static bool wants_l2_stream(const fb_worker *worker, int panels) {
     const fb_matrix *b = worker->product->b;
     const int rows = worker->slab.window.rows;
     return fb_cpu.l2_bytes_in_flight && worker->set->decoders[worker->slab.route.decoder].streams_to_l2 &&
-           panels >= worker->set->tile_panels[rows] && is_likely_in_memory(worker) &&
-           (b->type == FB_FLOAT32 || rows > 2 || b->k > FB_MAX_DEPTH);
+           panels >= worker->set->tile_panels[rows] && fb_is_likely_in_memory(worker) &&
+           (b->type == FB_FLOAT32 || rows > 2 || b->k > SHORT_DEPTH);
 }
 
 static bool can_prefetch_twice(const fb_worker *worker) {
@@ -47,12 +47,12 @@ static bool can_prefetch_twice(const fb_worker *worker) {
 static bool wants_second_stream(const fb_worker *worker) {
     const fb_matrix *b = worker->product->b;
     return worker->set->tile_panels[worker->slab.window.rows] == 1 && b->n * b->k > fb_cpu.l2_bytes &&
-           is_likely_in_memory(worker) && can_prefetch_twice(worker);
+           fb_is_likely_in_memory(worker) && can_prefetch_twice(worker);
 }
 
 /* The same goes for eight streams beside four on some CPUs. The loss from L3 is then a twentieth. */
 static bool wants_split_chunks(const fb_worker *worker) {
-    return fb_cpu.likes_many_streams && is_likely_in_memory(worker) && can_prefetch_twice(worker);
+    return fb_cpu.likes_many_streams && fb_is_likely_in_memory(worker) && can_prefetch_twice(worker);
 }
 
 /* It stays within the matrix, since each prefetch from a page that is not mapped walks the page tables. */

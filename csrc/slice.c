@@ -5,6 +5,7 @@ static FB_CACHE_ALIGNED const float zeros[FB_MAX_GROUP * FB_PANEL] = {0};
 const fb_rows fb_no_sums = {(float *)zeros, 0};
 
 static const float ones[FB_PANEL] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+const fb_strips fb_no_scales = {(float *)ones, 0, 0};
 
 /* Segments end where a chunk or a block does. Summing a chunk's segments apart keeps the error small, however
  * many blocks K has. */
@@ -51,7 +52,7 @@ static void find_segments(const fb_worker *worker, int64_t panel, int panels, in
     tile->partial = (fb_rows){worker->scratch->segment_sums, panels * FB_PANEL};
 
     if (!has_scales) {
-        tile->scales = (fb_strips){(float *)ones, 0, 0};
+        tile->scales = fb_no_scales;
     } else if (b->block_n == 1) {
         float *in_place = b->scales + fb_scale_index(b, grid_row, panel * FB_PANEL);
         tile->scales = (fb_strips){in_place, FB_PANEL, (ptrdiff_t)b->grid_rows * FB_PANEL};

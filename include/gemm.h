@@ -2,13 +2,13 @@
  *
  *     task    a block of rows by a block of panels; what a thread claims        (plan.c sizes it)
  *     slab    as much of K as fits in L2 for the task's rows of `a`             (slab.c, pairs.c)
- *     group   the panels that are multiplied together                           (gemm.c)
+ *     group   the panels that are multiplied together                           (slice_size.c)
  *     slice   one FB_CHUNK of the group, or several if one tile has all rows    (slice.c prepares it)
  *     tile    a few rows of the task by the slice; after the last, the epilogue (tiles.c, output.c)
  *
- * prefetch.c says what the tiles fetch meanwhile. Where plain_choice.c says so, plain.c takes their place,
- * and narrow.c takes matrices of a few columns instead of all this. None of these sizes but FB_CHUNK affects
- * the result's bits. */
+ * prefetch.c says what the tiles fetch meanwhile. Where plain_choice.c says so, plain.c takes their place.
+ * spread.c has groups and slices of its own, and narrow.c takes matrices of a few columns instead of all
+ * this. None of these sizes but FB_CHUNK affects the result's bits. */
 #ifndef FB_GEMM_H
 #define FB_GEMM_H
 
@@ -121,6 +121,17 @@ typedef struct {
 } fb_slice;
 
 extern const fb_rows fb_no_sums;
+extern const fb_strips fb_no_scales;
+
+/* For a group of `width` panels, from this one of the task on. Slabs may differ in how many panels they take
+ * together, so sums that outlast one lie in groups of FB_GROUP. */
+FB_INLINE fb_rows fb_group_sums(const fb_worker *worker, int64_t panel, int width) {
+    const fb_window *slab = &worker->slab.window;
+    if (slab->cols == worker->product->b->k)
+        return (fb_rows){worker->scratch->sums, width * FB_PANEL};
+    const int64_t offset = panel / FB_GROUP * FB_GROUP * slab->rows + panel % FB_GROUP;
+    return (fb_rows){worker->scratch->sums + offset * FB_PANEL, FB_GROUP * FB_PANEL};
+}
 
 /* Fills in the weights, segments and scales of `tile` for rows `k` to `end` of the weights, and returns the
  * kernel for the first tile. It takes several chunks only if decoding is in registers. */
@@ -137,6 +148,8 @@ typedef struct {
 } fb_row_tiles;
 
 fb_row_tiles fb_cut_rows(const fb_worker *worker);
+int fb_slice_panels(const fb_worker *worker, const fb_row_tiles *tiles);
+int fb_slice_depth(const fb_worker *worker, const fb_row_tiles *tiles);
 /* Multiplies all rows of the slab by a slice, and finishes them after the last. */
 void fb_multiply_slice(const fb_worker *worker, const fb_row_tiles *tiles, const fb_slice *slice);
 
@@ -144,6 +157,9 @@ void fb_multiply_slice(const fb_worker *worker, const fb_row_tiles *tiles, const
 FB_INLINE bool fb_is_streaming(const fb_slab *slab, int tiles) {
     return tiles == 1 && !slab->is_plain && slab->decoding == FB_IN_REGISTERS;
 }
+
+/* As opposed to L2 or L3. */
+bool fb_is_likely_in_memory(const fb_worker *worker);
 
 /* Sets what the first of a slice's tiles prefetches. */
 void fb_aim_prefetch(const fb_worker *worker, const fb_slice *slice, int tiles, fb_prefetch *prefetch);
@@ -154,6 +170,10 @@ void fb_spread_prefetch(const fb_worker *worker, const fb_slice *slice, int64_t 
 
 /* Multiplies all rows of a plain slab by a slice, given the first tile, and finishes them after the last. */
 void fb_multiply_plain(const fb_worker *worker, const fb_slice *slice, const fb_tile *tile);
+
+bool fb_suits_spreading(const fb_worker *worker, const fb_row_tiles *tiles);
+/* Multiplies the slab by so many groups of panels from `first` on, and finishes them after the last slab. */
+void fb_multiply_spread(const fb_worker *worker, const fb_row_tiles *tiles, int64_t first, int64_t groups);
 
 /* The other way to multiply, for all columns of some rows. */
 void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows);

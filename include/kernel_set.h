@@ -12,8 +12,8 @@ enum {
     FB_MOST_TWO_STREAM_ROWS = 4,
     FB_PEAK_ROWS = 4,
     FB_QUANTIZE_ROWS = 8,
-    FB_MAX_DEPTH = 8 * FB_CHUNK, /* of a slice */
-    FB_MAX_SEGMENTS = FB_MAX_DEPTH / FB_TUNED_BLOCK
+    FB_SPREAD_PANELS = 4,
+    FB_MAX_SEGMENTS = 64, /* of a slice */
 };
 
 /* Rows of FB_PANEL floats in one or more panels. Strides are in floats. */
@@ -73,6 +73,7 @@ typedef struct {
     fb_decoder widened_by; /* what wrote `weights`, which may have left their lanes in its own order */
     /* Read panels together that lie far apart. If they are whole, each stream then runs on into the next. */
     bool interleaves;
+    bool is_cached; /* a guess, about the weights */
     fb_prefetch prefetch;
     int segment_count;
     fb_segment segments[FB_MAX_SEGMENTS];
@@ -148,6 +149,13 @@ FB_INLINE void fb_skip_panels(fb_plain *p, int panels) {
     p->cols -= panels * FB_PANEL;
 }
 
+/* What the spread kernel prefetches: before every `piece` k, the next line of FB_SPREAD_PANELS streams. */
+typedef struct {
+    uintptr_t address; /* of the first stream */
+    ptrdiff_t stride;
+    int piece;
+} fb_streams;
+
 /* Runs of floats along k: rows of `a`, or columns. Strides are in floats. */
 typedef struct {
     const float *data;
@@ -184,6 +192,9 @@ struct fb_kernel_set {
     fb_decoder_kernels decoders[FB_DECODER_COUNT];
     fb_stack_kernel *multiply_stack, *multiply_dot_stack;
     void (*multiply_plain)(const fb_plain *plain);
+    /* The same for one tile of three rows or more by FB_SPREAD_PANELS whole panels. It moves the streams on.
+     * NULL unless the set's tiles are narrow, and it has been seen to gain. */
+    void (*multiply_spread)(const fb_plain *plain, fb_streams *streams);
     void (*add_dots)(const fb_dots *dots);
     void (*finish)(const fb_epilogue *epilogue, int rows, int panels);
 

@@ -42,9 +42,11 @@ struct fb_matrix {
 };
 
 /* The stride for panels of this many bytes. Read side by side, panels that lie whole pages apart cost an
- * Intel CPU a tenth of its speed, so they get up to a quarter of a page more, and never more than 1/64. */
+ * Intel CPU a tenth of its speed, so they get up to a quarter of a page more, and never more than 1/64. An
+ * odd number of lines does the same for panels that are 16 apart, which streaming tiles read together. */
 FB_INLINE int64_t fb_staggered(int64_t bytes) {
-    return bytes + (bytes % 2048 ? 0 : fb_min(bytes / 4096, 17) * 64);
+    const int64_t spare = fb_min(bytes / 4096, bytes % 2048 ? 1 : 17), lines = bytes / FB_LINE + spare;
+    return (lines - (spare && lines % 2 == 0)) * FB_LINE;
 }
 
 /* Scales are stored in the order in which a walk down a panel needs them. */

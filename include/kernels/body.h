@@ -16,6 +16,9 @@
 #ifndef HAS_TABLE
 #include "kernels/plain.h"
 #endif
+#ifdef SPREADS
+#include "kernels/spread.h"
+#endif
 
 /* Each decoder gets its own copy of the tile, or of the widening loop. */
 #define MULTIPLY_KERNEL(name)                                                                                \
@@ -91,6 +94,9 @@ const fb_kernel_set SET = {
 #else
     .multiply_stack = multiply_F32_stack,
     .multiply_plain = multiply_plain,
+#endif
+#ifdef SPREADS
+    .multiply_spread = multiply_spread,
 #endif
 #ifdef HAS_MASKS
     .has_masks = true,

@@ -12,6 +12,7 @@ typedef struct {
     float *widened;
     uintptr_t ahead;
     ptrdiff_t a_stride, weights_stride, widened_stride;
+    ptrdiff_t a_apart; /* from panel to panel, in a tile of one row whose "panels" are segments of one */
 } cursor;
 
 /* Something for each panel of one row. */
@@ -112,9 +113,9 @@ FB_INLINE void tile_add_pair(fb_decoder decoder, int rows, int panels, bool wide
         return;
     }
     c->r0.p0 = add_pair(decoder, k, at->a, &s->p0, c->r0.p0);
-    if (panels > 1) c->r0.p1 = add_pair(decoder, k, at->a, &s->p1, c->r0.p1);
-    if (panels > 2) c->r0.p2 = add_pair(decoder, k, at->a, &s->p2, c->r0.p2);
-    if (panels > 3) c->r0.p3 = add_pair(decoder, k, at->a, &s->p3, c->r0.p3);
+    if (panels > 1) c->r0.p1 = add_pair(decoder, k, at->a + at->a_apart, &s->p1, c->r0.p1);
+    if (panels > 2) c->r0.p2 = add_pair(decoder, k, at->a + 2 * at->a_apart, &s->p2, c->r0.p2);
+    if (panels > 3) c->r0.p3 = add_pair(decoder, k, at->a + 3 * at->a_apart, &s->p3, c->r0.p3);
 }
 /* clang-format on */
 

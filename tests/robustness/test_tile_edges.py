@@ -122,6 +122,43 @@ def test_few_rows_by_a_matrix_that_exceeds_l2(isa, rng, name):
         assert_array_equal(fb.packed_gemm(a[:m], packed, precision=precision), product[:m])
 
 
+@pytest.mark.parametrize("shape", [(256, 3300), (301, 2090), (11_100, 330)], ids=str)
+def test_float32_from_memory_fills_out_and_nothing_around_it(isa, rng, shape):
+    """Narrow tiles then take their panels from all over the matrix. The longest K takes two slabs."""
+    packed, weights = exact_weights(rng, shape, ("float32", None))
+    a, old = small_integers(rng, (13, shape[0])), wide(small_integers(rng, (13, shape[1])))
+    product, bias = wide(a) @ weights, small_integers(rng, shape[1])
+    for m in range(2, 14):
+        check_inside_a_frame(a[:m], packed, product[:m], old[:m], *ALPHAS_AND_BETAS[3 + m % 6])
+        np.ones(1) @ ANOTHER_MATRIX
+        result = fb.packed_gemm(a[:m], packed, bias=bias, activation="relu", threads=1 + m % 3)
+        assert_array_equal(result, np.maximum(product[:m] + bias, 0), err_msg=f"{m=}")
+
+
+@pytest.mark.parametrize(
+    ("block", "segment"), [("channel", 256), ((32, 1), 32), ((96, 40), 32), ((128, 128), 128)], ids=str
+)
+def test_slices_with_as_many_segments_as_a_tile_holds(isa, rng, block, segment):
+    """That is 64. With the longest segments, eight rows take a second slab as well."""
+    for k in (64 * segment, 65 * segment + 1):
+        packed, weights = exact_weights(rng, (k, 150), ("float8_e4m3fn", block))
+        a = small_integers(rng, (8, k))
+        product = wide(a) @ weights
+        for m in (1, 2, 4, 8):
+            assert_array_equal(fb.packed_gemm(a[:m], packed, threads=1), product[:m], err_msg=f"{m}x{k}")
+
+
+@every_weight_kind
+def test_one_row_by_a_lone_panel_gives_the_bits_of_a_batch(isa, rng, kind):
+    """Once the weights are cached, it multiplies several segments side by side."""
+    for n, k in itertools.product([9, 70], [127, 128, 1000, 1024, 1030, 2303, 4500]):
+        packed, _ = exact_weights(rng, (k, n), kind)
+        a = rng.standard_normal((2, k), np.float32)
+        for factor, precision in [(1, "float32"), (2.0**40, "float32"), (1, "bfloat16")]:
+            batch, row = (fb.packed_gemm(rows * factor, packed, precision=precision) for rows in (a, a[:1]))
+            assert_same_bits(row, batch[:1])
+
+
 @pytest.mark.parametrize("rows", [5, 6, 13])
 def test_sums_pass_between_slabs_that_decode_in_different_ways(isa, rng, rows):
     """Huge activations, met by zero weights, rule out the quickest decoders for part of K."""

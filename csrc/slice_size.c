@@ -1,0 +1,41 @@
+/* How wide and deep a slab's slices are. */
+#include "cpu.h"
+#include "gemm.h"
+
+/* A streaming tile takes as many segments as it can hold, which end where a chunk or a block does. One that
+ * has a single panel is given the fewest, since it may prefetch a whole slice ahead. */
+int fb_slice_depth(const fb_worker *worker, const fb_row_tiles *tiles) {
+    const fb_matrix *b = worker->product->b;
+    if (!fb_is_streaming(&worker->slab, tiles->count))
+        return FB_CHUNK;
+    if (worker->set->tile_panels[tiles->heights[0]] == 1)
+        return FB_MAX_SEGMENTS * FB_TUNED_BLOCK;
+    const int64_t ends = b->grid_rows > 1 ? b->block_k | FB_CHUNK : FB_CHUNK, shortest = ends & -ends;
+    return FB_MAX_SEGMENTS * (int)shortest;
+}
+
+/* How many panels are multiplied together if K is long. */
+static int fewest_panels(const fb_worker *worker, const fb_row_tiles *tiles) {
+    const fb_matrix *b = worker->product->b;
+    /* A narrow slice stays in L1 for a second tile, but would come from memory more slowly. */
+    const bool is_small = b->type == FB_FLOAT32 && b->n * b->k * 4 <= fb_cpu.l2_bytes;
+    return !worker->slab.is_plain && tiles->count <= (is_small ? 2 : 1)
+               ? worker->set->tile_panels[tiles->heights[0]]
+               : FB_GROUP;
+}
+
+int fb_slice_panels(const fb_worker *worker, const fb_row_tiles *tiles) {
+    const int64_t depth = worker->product->b->k, scale_rows = worker->product->b->grid_rows;
+    /* Panels that are read whole lie end to end, and memory serves long streams best. */
+    if (fb_is_streaming(&worker->slab, tiles->count) && depth == worker->slab.window.cols &&
+        depth <= fb_slice_depth(worker, tiles))
+        return (int)fb_min(FB_MAX_GROUP, fb_div(FB_SCALE_ROWS / FB_GROUP, fb_max(scale_rows, 1)) * FB_GROUP);
+
+    /* With a short K, more panels fit in the cache, and the rows of `out` are written in longer runs. The
+     * plain kernel is often bound by those writes, so its weights may fill a quarter of L2. */
+    const bool is_wide = worker->slab.is_plain && depth <= FB_CHUNK;
+    const int64_t slices = is_wide ? fb_min(fb_cpu.l2_bytes / 16 / FB_SLICE_FLOATS, FB_WIDENED_SLICES) : 1;
+    const int64_t fitting = fb_div(slices * FB_CHUNK, fb_round_up(fb_max(depth, 1), FB_STEP));
+    const int most = is_wide ? FB_MAX_GROUP / FB_GROUP : FB_MOST_SHORT_GROUPS;
+    return fewest_panels(worker, tiles) * (int)fb_max(1, fb_min(fitting, most));
+}
