@@ -40,6 +40,12 @@ BREAKAGES = [
         EDGES + "test_many_rows_by_a_small_matrix_fill_out_and_nothing_around_it",
     ),
     Breakage(
+        "short rows overrun the end of `out`",
+        "fb_div(FB_PANEL - 1, n)",
+        "0",
+        EDGES + "test_rows_of_out_that_lie_end_to_end_leave_what_follows_them",
+    ),
+    Breakage(
         "a stack starts each tile from the first one's sums",
         "rows * tile->addend.stride",
         "0",

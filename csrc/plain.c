@@ -21,6 +21,22 @@ static void store_result(const fb_worker *worker, fb_plain part, int64_t row, in
     }
 }
 
+/* If the rows of `out` lie end to end and are shorter than a panel, each whole store runs on into rows that
+ * are stored later. That takes all rows but the last few, and moves `p` on to those. With a long K, their
+ * short tile would cost more than this saves. */
+static int store_overrunning(const fb_worker *worker, fb_plain *p) {
+    const int64_t n = worker->product->b->n;
+    if (n >= FB_PANEL || p->result.stride != n || p->rows < 2 * FB_PANEL ||
+        worker->product->b->k > FB_CHUNK / 2)
+        return 0;
+    fb_plain part = *p;
+    part.rows -= (int)fb_div(FB_PANEL - 1, n);
+    part.sums = part.result;
+    worker->set->multiply_plain(&part);
+    fb_skip_rows(p, part.rows);
+    return part.rows;
+}
+
 void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile *tile) {
     const fb_product *product = worker->product;
     fb_plain rest = {
@@ -35,6 +51,7 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
         .rows = worker->slab.window.rows,
         .cols = fb_columns_in(product, s->panel, s->panels),
         .depth = (int)(s->end - s->k),
+        .is_bare = !s->k && tile->scales.data == fb_no_scales.data,
     };
     if (s->end < product->b->k) {
         worker->set->multiply_plain(&rest);
@@ -50,7 +67,10 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
             ? rest.rows
             : (int)fb_min(FB_MAX_GROUP / s->panels * worker->set->tile_rows, MOST_ROWS_AT_ONCE);
     const float *bias = fb_load_bias(worker, s->panel, s->panels);
-    for (int64_t row = worker->slab.window.row; rest.rows > 0;) {
+    int64_t row = worker->slab.window.row;
+    if (stores_result && !worker->set->has_masks)
+        row += store_overrunning(worker, &rest);
+    while (rest.rows > 0) {
         fb_plain part = rest;
         part.rows = (int)fb_min(rest.rows, most_rows);
         part.sums = (fb_rows){worker->scratch->segment_sums, s->panels * FB_PANEL};

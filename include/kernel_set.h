@@ -119,8 +119,8 @@ typedef struct {
 } fb_decoder_kernels;
 
 /* One segment of float32 weights, for any number of rows: sums = fma(chain, scales, addend). It reads exactly
- * `depth` floats of each row, and unless the set has masks it stores whole panels, though the lanes beyond
- * `cols` mean nothing. */
+ * `depth` floats of each row. Unless the set has masks it may store whole panels, though the lanes beyond
+ * `cols` mean nothing. If there is one panel, it stores the rows in order. */
 typedef struct {
     const float *a;
     ptrdiff_t a_stride;
@@ -130,6 +130,7 @@ typedef struct {
     fb_rows addend, sums;
     fb_rows result; /* where the sums will end up, which is only prefetched */
     int rows, cols, depth;
+    bool is_bare; /* the scales are ones, and the addend zeros */
 } fb_plain;
 
 FB_INLINE void fb_skip_rows(fb_plain *p, int rows) {

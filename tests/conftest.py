@@ -46,7 +46,12 @@ EMULATED = {
     ],
     "test_same_bits.py": ["*"],
     "test_stored_pickles.py": ["*_loads*"],
-    "test_tile_edges.py": ["test_many_rows*float32*1.0*", "test_padding*", "test_with_beta_zero*"],
+    "test_tile_edges.py": [
+        "test_many_rows*float32*1.0*",
+        "test_padding*",
+        "test_rows_of_out*",
+        "test_with_beta_zero*",
+    ],
 }
 
 

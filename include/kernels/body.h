@@ -14,6 +14,8 @@
 #include "kernels/quantize.h"
 #include "kernels/stack.h"
 #ifndef HAS_TABLE
+#include "kernels/shallow.h"
+
 #include "kernels/plain.h"
 #endif
 #ifdef SPREADS

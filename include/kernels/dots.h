@@ -17,13 +17,6 @@ FB_INLINE vec dot_operand(bool is_tail, vec mask, bool is_shared, const float *f
     return is_tail ? vec_and(vec_load(floats), mask) : load_operand(is_shared, floats);
 }
 
-FB_INLINE void add_products(const tile_row *x, vec w, tile_row *c) {
-    c->p0 = vec_fma(x->p0, w, c->p0);
-    c->p1 = vec_fma(x->p1, w, c->p1);
-    c->p2 = vec_fma(x->p2, w, c->p2);
-    c->p3 = vec_fma(x->p3, w, c->p3);
-}
-
 /* The tail overlaps the step before it, and `mask` clears the lanes that were counted there. */
 FB_INLINE void add_dot_step(int count, bool is_tail, vec mask, dot_runs a, fb_runs few, ptrdiff_t k,
                             tile_sums *c) {

@@ -107,7 +107,7 @@ FB_INLINE void end_segment(fb_decoder decoder, int rows, int panels, int first, 
     (void)decoder;
 #endif
     tile_fold(rows, panels, first, spacing, &tile->scales, segment->scale_row, *segment->from, *segment->to,
-              0, c);
+              0, false, c);
     if (segment->total)
         tile_add_to_total(rows, panels, first, spacing, segment, tile);
 }

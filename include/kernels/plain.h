@@ -1,31 +1,9 @@
 /* The plain kernel; fb_plain states what it computes. It has no segments, decoding or prefetching of weights,
  * and loops over the tiles itself, so a tile costs little more than its FMAs. */
 
-/* How many columns may be left for a tile at the edge. */
-#if defined(HAS_MASKS)
-enum { MOST_EDGE_COLS = TILE_PANELS(TILE_ROWS) * FB_PANEL - 1 };
-#elif defined(HAS_HALF_PANELS)
-enum { MOST_EDGE_COLS = FB_PANEL / 2 };
-#else
-enum { MOST_EDGE_COLS = 0 };
-#endif
-
-/* Compilers then drop the FMAs of the other half. */
-FB_INLINE void keep_first_halves(tile_sums *c) {
-#ifdef HAS_HALF_PANELS
-    c->r0.p0 = vec_first_half(c->r0.p0);
-    c->r1.p0 = vec_first_half(c->r1.p0);
-    c->r2.p0 = vec_first_half(c->r2.p0);
-    c->r3.p0 = vec_first_half(c->r3.p0);
-    c->r4.p0 = vec_first_half(c->r4.p0);
-    c->r5.p0 = vec_first_half(c->r5.p0);
-#else
-    (void)c;
-#endif
-}
-
 /* Multiplies the first panels of `p`, and moves it on past them. At the edge the last may be ragged, and
- * without masks it has at most half of its columns. */
+ * without masks it has at most half of its columns: compilers drop the FMAs of the half that is not stored.
+ */
 FB_INLINE void plain_tile(int rows, int panels, bool is_edge, fb_plain *p) {
     cursor at = {
         .a = p->a, .a_stride = p->a_stride, .weights = p->weights, .weights_stride = p->panel_stride};
@@ -43,10 +21,11 @@ FB_INLINE void plain_tile(int rows, int panels, bool is_edge, fb_plain *p) {
         }
     }
     add_dense_operands(FB_DECODE_F32, rows, panels, left, &at, &c);
-    if (is_edge)
-        keep_first_halves(&c);
-    const int last_cols = is_edge ? p->cols - (panels - 1) * FB_PANEL : 0;
-    tile_fold(rows, panels, 0, 1, &p->scales, 0, p->addend, p->sums, last_cols, &c);
+    const int last_cols = is_edge ? (int)fb_max(p->cols - (panels - 1) * FB_PANEL, 1) : 0; /* never 0 */
+    if (panels == 1 && p->is_bare) /* a choice of folds slows a wide tile as much as this one saves */
+        tile_fold(rows, panels, 0, 1, &p->scales, 0, p->addend, p->sums, last_cols, true, &c);
+    else
+        tile_fold(rows, panels, 0, 1, &p->scales, 0, p->addend, p->sums, last_cols, false, &c);
     fb_skip_panels(p, panels);
 }
 
@@ -75,6 +54,8 @@ FB_INLINE void take_lone_panel(fb_plain *p) {
 
 static void multiply_plain(const fb_plain *plain) {
     fb_plain p = *plain;
+    if (p.is_bare && p.depth <= MOST_SHALLOW_DEPTH && p.rows > TILE_ROWS)
+        fb_skip_rows(&p, multiply_shallow(plain));
     if (p.cols <= fb_min(MOST_EDGE_COLS, FB_PANEL))
         take_lone_panel(&p);
     while (p.rows > 0) {

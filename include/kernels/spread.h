@@ -15,7 +15,7 @@ FB_INLINE void spread_rows(int rows, const fb_plain *plain, fb_streams *streams)
             at.ahead += FB_LINE;
             add_dense_operands(FB_DECODE_F32, rows, 1, (int)fb_min(left, plan.piece) & -FB_STEP, &at, &c);
         }
-        tile_fold(rows, 1, panel, 1, &p.scales, 0, p.addend, p.sums, 0, &c);
+        tile_fold(rows, 1, panel, 1, &p.scales, 0, p.addend, p.sums, 0, false, &c);
     }
     streams->address = at.ahead;
 }

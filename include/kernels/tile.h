@@ -49,6 +49,13 @@ FB_INLINE vec multiply_add(fb_decoder decoder, const float *a, vec weights, vec 
     return vec_fma_scalar(*a, weights, sum);
 }
 
+FB_INLINE void add_products(const tile_row *x, vec w, tile_row *c) {
+    c->p0 = vec_fma(x->p0, w, c->p0);
+    c->p1 = vec_fma(x->p1, w, c->p1);
+    c->p2 = vec_fma(x->p2, w, c->p2);
+    c->p3 = vec_fma(x->p3, w, c->p3);
+}
+
 FB_INLINE void tile_clear(tile_sums *c) {
     c->r0.p0 = c->r0.p1 = c->r0.p2 = c->r0.p3 = vec_splat(0);
     c->r1 = c->r2 = c->r3 = c->r4 = c->r5 = c->r6 = c->r7 = c->r0;
@@ -146,25 +153,49 @@ FB_INLINE void tile_order_lanes(tile_sums *c) {
 }
 #endif
 
+/* What a scale of one and no sums so far make of a chain: only -0 changes. On Zen it takes no FMA's turn. */
+FB_INLINE vec bare_sum(vec chain) { return vec_add(chain, vec_splat(0)); }
+
+/* How many columns may be left for a tile at the edge. */
+#if defined(HAS_MASKS)
+enum { MOST_EDGE_COLS = TILE_PANELS(TILE_ROWS) * FB_PANEL - 1 };
+#elif defined(HAS_HALF_PANELS)
+enum { MOST_EDGE_COLS = FB_PANEL / 2 };
+#else
+enum { MOST_EDGE_COLS = 0 };
+#endif
+
+/* Stores at least the first `cols` lanes, and with masks no others. 0 stands for all. Without masks, any
+ * other number is at most half of them. */
+FB_INLINE void store_columns(float *target, int cols, vec sum) {
+#if defined(HAS_MASKS)
+    if (cols) {
+        vec_store_first(target, cols, sum);
+        return;
+    }
+#elif defined(HAS_HALF_PANELS)
+    if (cols) {
+        vec_store_first_half(target, sum);
+        return;
+    }
+#endif
+    (void)cols;
+    vec_store(target, sum);
+}
+
 /* Where a tile's chains go: to = fma(chain, scale, from). Its panels are `apart` floats from each other. */
 typedef struct {
     tile_row scales;
     fb_rows from, to;
     ptrdiff_t apart;
-    int last_cols; /* an ISA with masks stores only so many lanes of the last panel, unless this is 0 */
+    int last_cols; /* of the last panel, for store_columns */
+    bool is_bare;
 } folding;
 
 FB_INLINE void fold(int panel, int panels, vec chain, vec scale, const folding *f) {
-    const vec sum = vec_fma(chain, scale, vec_load(f->from.data + panel * f->apart));
-#ifdef HAS_MASKS
-    if (panel == panels - 1 && f->last_cols) {
-        vec_store_first(f->to.data + panel * f->apart, f->last_cols, sum);
-        return;
-    }
-#else
-    (void)panels;
-#endif
-    vec_store(f->to.data + panel * f->apart, sum);
+    const ptrdiff_t place = panel * f->apart;
+    const vec sum = f->is_bare ? bare_sum(chain) : vec_fma(chain, scale, vec_load(f->from.data + place));
+    store_columns(f->to.data + place, panel == panels - 1 ? f->last_cols : 0, sum);
 }
 
 /* clang-format off */
@@ -179,7 +210,7 @@ FB_INLINE void row_fold(int panels, const tile_row *c, folding *f) {
 
 /* Ends a segment, for every `spacing`-th panel from `first` on. */
 FB_INLINE void tile_fold(int rows, int panels, int first, int spacing, const fb_strips *scales, int scale_row,
-                         fb_rows from, fb_rows to, int last_cols, const tile_sums *c) {
+                         fb_rows from, fb_rows to, int last_cols, bool is_bare, const tile_sums *c) {
     const float *scale = strip_at(scales, scale_row, first);
     const ptrdiff_t scale_stride = spacing * scales->panel_stride;
     folding f;
@@ -187,6 +218,7 @@ FB_INLINE void tile_fold(int rows, int panels, int first, int spacing, const fb_
     f.to = (fb_rows){row_at(to, 0, first), to.stride};
     f.apart = spacing * FB_PANEL;
     f.last_cols = last_cols;
+    f.is_bare = is_bare;
     f.scales.p0 = f.scales.p1 = f.scales.p2 = f.scales.p3 = vec_load(scale);
     if (panels > 1) f.scales.p1 = vec_load(scale + scale_stride);
     if (panels > 2) f.scales.p2 = vec_load(scale + 2 * scale_stride);

@@ -52,8 +52,7 @@ FB_PRIMITIVE vec vec_splat_bits(uint32_t x) {
     return join_bits(_mm256_set1_epi32((int)x), _mm256_set1_epi32((int)x));
 }
 
-/* Lanes 0 to 7, and zeros. */
-FB_PRIMITIVE vec vec_first_half(vec x) { return join(x.low, _mm256_setzero_ps()); }
+FB_PRIMITIVE void vec_store_first_half(void *p, vec x) { _mm256_storeu_si256((__m256i *)p, bits(x.low)); }
 
 FB_PRIMITIVE vec vec_add(vec a, vec b) {
     return join(_mm256_add_ps(a.low, b.low), _mm256_add_ps(a.high, b.high));

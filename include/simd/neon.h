@@ -70,12 +70,14 @@ FB_PRIMITIVE void vec_store(void *p, vec x) {
     store_quad(p, 3, x.q3);
 }
 
+FB_PRIMITIVE void vec_store_first_half(void *p, vec x) {
+    store_quad(p, 0, x.q0);
+    store_quad(p, 1, x.q1);
+}
+
 FB_PRIMITIVE vec repeat(float32x4_t q) { return join(q, q, q, q); }
 FB_PRIMITIVE vec vec_splat(float x) { return repeat(vdupq_n_f32(x)); }
 FB_PRIMITIVE vec vec_splat_bits(uint32_t x) { return repeat(from_bits(vdupq_n_u32(x))); }
-
-/* Lanes 0 to 7, and zeros. */
-FB_PRIMITIVE vec vec_first_half(vec x) { return join(x.q0, x.q1, vdupq_n_f32(0), vdupq_n_f32(0)); }
 
 /* Applies a function of two registers to each quarter. */
 #define QUARTERWISE(f, a, b) join(f(a.q0, b.q0), f(a.q1, b.q1), f(a.q2, b.q2), f(a.q3, b.q3))

@@ -91,6 +91,27 @@ def test_many_rows_by_a_small_matrix_fill_out_and_nothing_around_it(isa, rng, ki
         check_inside_a_frame(a, packed, wide(a) @ weights, 0, alpha, 0)
 
 
+@pytest.mark.parametrize("k", [*range(1, 10), 100])
+def test_rows_of_out_that_lie_end_to_end_leave_what_follows_them(isa, rng, k):
+    """Rows shorter than a vector are stored whole, each over the start of the next."""
+    for n in [*range(1, 18), 24, 25, 40]:
+        packed, weights = exact_weights(rng, (k, n), ("float32", None))
+        for m in (31, 32, 47, 300):
+            a, frame = small_integers(rng, (m, k)), np.full(m * n + 32, POISON, np.uint32)
+            out = frame.view(np.float32)[16:-16].reshape(m, n)
+            fb.packed_gemm(a, packed, out=out)
+            assert_array_equal(out, wide(a) @ weights, err_msg=f"{m}x{n}")
+            assert np.count_nonzero(frame == POISON) == 32, f"{m}x{n}"
+
+
+@pytest.mark.parametrize("k", [1, 4, 7])
+def test_a_chain_that_underflows_to_minus_zero_gives_plus_zero(isa, k):
+    """It is added to sums that start at +0, whichever kernel takes it."""
+    for m, n in itertools.product([1, 9, 40], [3, 16, 70]):
+        product = np.full((m, k), -(2.0**-100), np.float32) @ fb.pack(np.full((k, n), 2.0**-100, np.float32))
+        assert_same_bits(product, np.zeros((m, n), np.float32))
+
+
 @every_weight_kind
 def test_stacks_of_tall_tiles_fill_out_and_nothing_around_it(isa, rng, kind):
     """With an alpha of 1 a stack runs to its end, and otherwise it pauses after each tile."""
