@@ -63,7 +63,7 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
     const bool stores_result = fb_has_no_epilogue(product) && fb_view_has_float_rows(&product->out);
     /* Rows that go by way of scratch are finished a few at a time, while their sums are in L1. */
     const int most_rows =
-        stores_result && worker->set->has_masks
+        stores_result && (worker->set->has_masks || rest.cols % FB_PANEL == 0)
             ? rest.rows
             : (int)fb_min(FB_MAX_GROUP / s->panels * worker->set->tile_rows, MOST_ROWS_AT_ONCE);
     const float *bias = fb_load_bias(worker, s->panel, s->panels);

@@ -54,7 +54,7 @@ FB_INLINE void take_lone_panel(fb_plain *p) {
 
 static void multiply_plain(const fb_plain *plain) {
     fb_plain p = *plain;
-    if (p.is_bare && p.depth <= MOST_SHALLOW_DEPTH && p.rows > TILE_ROWS)
+    if (p.is_bare && p.depth <= MOST_SHALLOW_DEPTH && p.rows >= TILE_ROWS)
         fb_skip_rows(&p, multiply_shallow(plain));
     if (p.cols <= fb_min(MOST_EDGE_COLS, FB_PANEL))
         take_lone_panel(&p);
