@@ -14,11 +14,12 @@ enum {
 
 typedef char a_group_is_spread[(int)FB_SPREAD_PANELS == FB_GROUP ? 1 : -1];
 
+/* A lone tile reads a matrix of up to four times L2 more quickly from end to end. */
 bool fb_suits_spreading(const fb_worker *worker, const fb_row_tiles *tiles) {
     const fb_matrix *b = worker->product->b;
     return worker->set->multiply_spread && b->type == FB_FLOAT32 && !worker->slab.is_plain &&
            worker->slab.window.rows >= FEWEST_ROWS && tiles->count <= 2 && b->k >= FB_CHUNK &&
-           fb_is_likely_in_memory(worker);
+           fb_is_likely_in_memory(worker) && (tiles->count > 1 || b->n * b->k > fb_cpu.l2_bytes);
 }
 
 static void multiply_chunk(const fb_worker *worker, const fb_row_tiles *tiles, fb_plain p, bool is_last) {

@@ -143,7 +143,7 @@ def test_few_rows_by_a_matrix_that_exceeds_l2(isa, rng, name):
         assert_array_equal(fb.packed_gemm(a[:m], packed, precision=precision), product[:m])
 
 
-@pytest.mark.parametrize("shape", [(256, 3300), (301, 2090), (11_100, 330)], ids=str)
+@pytest.mark.parametrize("shape", [(256, 4200), (301, 2090), (11_100, 330)], ids=str)
 def test_float32_from_memory_fills_out_and_nothing_around_it(isa, rng, shape):
     """Narrow tiles then take their panels from all over the matrix. The longest K takes two slabs."""
     packed, weights = exact_weights(rng, shape, ("float32", None))
