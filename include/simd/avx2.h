@@ -10,7 +10,7 @@
 /* Up to here, decoding again for each tile is quicker than widening. Staged halves spill in six rows. */
 #define MOST_ROWS_IN_REGISTERS(decoder) (FB_IS_HALF(decoder) ? 5 : (decoder) == FB_DECODE_BF16 ? 30 : 12)
 #define SINGLE_ROWS_FROM 5 /* such tiles must have one panel, and be taller than one that widens */
-#define SPREADS            /* tiles of three to six rows must have one panel */
+#define SPREADS            /* see spread.c; tiles of three to six rows must have one panel */
 #define HAS_HALF_PANELS
 #define HAS_SHIFT
 #define SHIFT_REORDERS_LANES
