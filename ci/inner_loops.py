@@ -58,8 +58,10 @@ class Loop(NamedTuple):
 
     @property
     def spills(self):
-        """Stores, apart from those of staged halves and of the operands that a widening tile keeps."""
+        """Stores, apart from those of staged halves, of a widening tile's operands, and of shallow sums."""
         stores = self.count(STORE)
+        if self.decoder in ("shallow", "plain"):  # it adds zero to each sum, and may be inlined
+            stores -= self.count("vaddps")
         if "_HALF" in self.decoder:  # each store serves two conversions
             stores -= self.count(CONVERSION_FROM_MEMORY) // 2
         if self.decoder.endswith("_and_widen"):  # Arm's `stp` keeps two

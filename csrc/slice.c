@@ -98,7 +98,7 @@ fb_multiply_kernel *fb_prepare_slice(const fb_worker *worker, int64_t panel, int
     tile->panel_stride = (ptrdiff_t)b->panel_stride;
     tile->widened_by = FB_DECODE_NONE;
     if (slab->decoding == FB_IN_REGISTERS)
-        return kernels->multiply;
+        return slab->window.rows == 1 && worker->is_repeat ? kernels->multiply_cached_row : kernels->multiply;
 
     const int steps = (int)fb_ceil_div(end - k, FB_STEP);
     const int panel_floats =

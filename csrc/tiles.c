@@ -53,7 +53,6 @@ void fb_multiply_slice(const fb_worker *worker, const fb_row_tiles *tiles, const
     if (stores_result)
         tile.sums = fb_out_rows(&product->out, slab->window.row, s->panel);
     tile.interleaves = fb_is_streaming(slab, tiles->count);
-    tile.is_cached = worker->is_repeat;
     fb_aim_prefetch(worker, s, tiles->count, &tile.prefetch);
 
     const bool finishes = is_last && !stores_result;

@@ -73,7 +73,6 @@ typedef struct {
     fb_decoder widened_by; /* what wrote `weights`, which may have left their lanes in its own order */
     /* Read panels together that lie far apart. If they are whole, each stream then runs on into the next. */
     bool interleaves;
-    bool is_cached; /* a guess, about the weights */
     fb_prefetch prefetch;
     int segment_count;
     fb_segment segments[FB_MAX_SEGMENTS];
@@ -109,7 +108,8 @@ typedef void fb_widen_kernel(const uint8_t *weights, const fb_code_table *table,
                              float *target);
 
 typedef struct {
-    fb_multiply_kernel *multiply; /* decodes in registers; NULL if the set lacks it */
+    fb_multiply_kernel *multiply;            /* decodes in registers; NULL if the set lacks it */
+    fb_multiply_kernel *multiply_cached_row; /* the same for one row, if the weights are cached */
     fb_widen_kernel *widen;
     /* Both at once, for FB_WIDENING_ROWS rows and with no `factor`, so the stores hide behind the FMAs. */
     fb_multiply_kernel *multiply_and_widen;

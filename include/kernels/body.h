@@ -13,19 +13,29 @@
 #include "kernels/multiply.h"
 #include "kernels/quantize.h"
 #include "kernels/stack.h"
-#ifndef HAS_TABLE
-#include "kernels/shallow.h"
 
+#include "kernels/abreast.h"
+#ifndef HAS_TABLE
+#ifdef MOST_SHALLOW_DEPTH
+#include "kernels/shallow.h"
+#endif
 #include "kernels/plain.h"
 #endif
 #ifdef SPREADS
 #include "kernels/spread.h"
 #endif
 
-/* Each decoder gets its own copy of the tile, or of the widening loop. */
+/* Each decoder gets its own copy of the tile, or of the widening loop. With the choice of going abreast in
+ * the same function, GCC would spill more in the tallest tiles. */
 #define MULTIPLY_KERNEL(name)                                                                                \
     static void multiply_##name(const fb_tile *tile, int rows, int panels) {                                 \
         multiply(FB_DECODE_##name, rows, panels, tile);                                                      \
+    }                                                                                                        \
+    static void multiply_##name##_cached_row(const fb_tile *tile, int rows, int panels) {                    \
+        if (ends_abreast(FB_DECODE_##name, panels, tile))                                                    \
+            multiply_abreast(FB_DECODE_##name, --panels, tile);                                              \
+        if (panels)                                                                                          \
+            multiply_##name(tile, rows, panels);                                                             \
     }
 #define STACK_KERNEL(name)                                                                                   \
     static void multiply_##name##_stack(fb_tile *tile, int rows, int panels, int count) {                    \
@@ -43,8 +53,8 @@
     }
 
 #define TILES_OF(name)                                                                                       \
-    .multiply = multiply_##name, .lone_tile_rows = LONE_TILE_ROWS(FB_DECODE_##name),                         \
-    .streams_to_l2 = STREAMS_TO_L2(FB_DECODE_##name)
+    .multiply = multiply_##name, .multiply_cached_row = multiply_##name##_cached_row,                        \
+    .lone_tile_rows = LONE_TILE_ROWS(FB_DECODE_##name), .streams_to_l2 = STREAMS_TO_L2(FB_DECODE_##name)
 #define DECODING_TILES_OF(name) TILES_OF(name), .most_rows = MOST_ROWS_IN_REGISTERS(FB_DECODE_##name)
 #define DENSE_ROW(name) [FB_DECODE_##name] = {TILES_OF(name), .most_rows = INT32_MAX}
 

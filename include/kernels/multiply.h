@@ -125,47 +125,6 @@ FB_INLINE int tile_width(fb_decoder decoder, int rows) {
     return is_crowded && TILE_PANELS(rows) > 1 ? TILE_PANELS(rows) / 2 : TILE_PANELS(rows);
 }
 
-FB_INLINE bool have_equal_steps(const fb_segment *segments, int count) {
-    for (int i = 1; i < count; i++)
-        if (segments[i].steps != segments->steps)
-            return false;
-    return true;
-}
-
-/* One row by one panel would wait for each FMA in turn, so it takes several segments side by side, as if they
- * were panels. Memory would serve such short streams slowly, so the weights must be cached. Returns the first
- * segment that is left, and moves `at` on to it. */
-FB_INLINE const fb_segment *take_segments_abreast(fb_decoder decoder, int panel, const fb_tile *tile,
-                                                  cursor *at) {
-    const int width = tile_width(decoder, 1);
-    const fb_segment *next = tile->segments, *end = next + tile->segment_count;
-    for (; end - next >= width && have_equal_steps(next, width); next += width) {
-        const int operands = operands_in(decoder, next->steps), bytes = operands * operand_bytes(decoder);
-        const fb_prefetch plan = {.step = operands_in(decoder, 1) * operand_bytes(decoder),
-                                  .second_line = operand_bytes(decoder),
-                                  .panel_stride = bytes};
-        cursor abreast = {.a = at->a,
-                          .a_apart = operands,
-                          .weights = at->weights,
-                          .weights_stride = bytes,
-                          .ahead = (uintptr_t)at->weights + 4 * FB_LINE};
-        stage stages[2];
-        decoding_aids aids = start_decoding(decoder, 1, width, at->weights, bytes, tile->table, stages);
-        tile_sums c;
-        tile_clear(&c);
-        add_turns(decoder, 1, width, false, false, &plan, &aids, operands, &abreast, &c);
-        const vec chains[4] = {c.r0.p0, c.r0.p1, c.r0.p2, c.r0.p3};
-        for (int i = 0; i < width; i++) {
-            c.r0.p0 = chains[i];
-            end_segment(decoder, 1, 1, panel, 1, next + i, tile, &c);
-        }
-        at->a += width * operands;
-        at->weights += width * bytes;
-        at->ahead += width * bytes;
-    }
-    return next;
-}
-
 /* Takes every `spacing`-th panel from `first` on. */
 FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, bool widens, int first, int spacing,
                                const fb_tile *tile) {
@@ -180,11 +139,6 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, bool wi
         .ahead = plan.address + first * plan.panel_stride,
     };
     plan.panel_stride *= spacing;
-    const fb_segment *segment = rows == 1 && panels == 1 && tile_width(decoder, 1) > 1 && tile->is_cached
-                                    ? take_segments_abreast(decoder, first, tile, &at)
-                                    : tile->segments;
-    if (rows == 1 && segment == tile->segments + tile->segment_count)
-        return;
     stage stages[2];
     decoding_aids aids =
         start_decoding(decoder, rows, panels, at.weights, at.weights_stride, tile->table, stages);
@@ -196,7 +150,8 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, bool wi
         for (int row = 0; row < rows; row++)
             prefetch_sums_row(panels, plan.sums + row * plan.sums_stride + first * sizeof(vec));
 
-    for (; segment < tile->segments + tile->segment_count; segment++) {
+    for (const fb_segment *segment = tile->segments; segment < tile->segments + tile->segment_count;
+         segment++) {
         tile_sums c;
         tile_clear(&c);
         const int operands = operands_in(decoder, segment->steps);

@@ -2,9 +2,6 @@
  * its sums as on FMAs. So one operand stays in registers, a tile_row for each k, and sums are stored at once.
  */
 
-/* Beyond this, the registers are too few. */
-enum { MOST_SHALLOW_DEPTH = TILE_PANELS(TILE_ROWS) > 1 ? 8 : 5 };
-
 /* Of activations, or of a panel. */
 FB_INLINE vec shallow_operand(bool is_a, const float *floats, int k) {
     return is_a ? vec_splat(floats[k]) : load_operand(true, floats + k * FB_PANEL);

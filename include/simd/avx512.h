@@ -11,6 +11,7 @@
 /* Two tiles of four rows would each read and decode the weights. */
 #define SLIM_TILE_ROWS 8
 #define TILE_PANELS(rows) ((rows) <= TILE_ROWS ? 4 : 2)
+#define MOST_SHALLOW_DEPTH 8 /* see shallow.h */
 #define HAS_MASKS
 #define CAN_STREAM_TO_L2
 #define LOADS_WHOLE_LINES true

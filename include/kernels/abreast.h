@@ -1,0 +1,54 @@
+/* One row by one panel would wait for each FMA in turn, so it takes several segments side by side.
+ * Memory would serve such short streams slowly, so the weights must be cached. */
+
+/* Whether multiply_rows would leave the last panel alone, and it has enough segments. */
+FB_INLINE bool ends_abreast(fb_decoder decoder, int panels, const fb_tile *tile) {
+    const int width = tile_width(decoder, 1), left = panels % width;
+    return left % 2 && !(left == 3 && is_dense(decoder)) && tile->segment_count >= width;
+}
+
+FB_INLINE bool have_equal_steps(const fb_segment *segments, int count) {
+    for (int i = 1; i < count; i++)
+        if (segments[i].steps != segments->steps)
+            return false;
+    return true;
+}
+
+/* Takes `count` segments as if they were panels, and moves `at` on. */
+FB_INLINE void take_abreast(fb_decoder decoder, int count, int panel, const fb_segment *segments,
+                            const fb_tile *tile, cursor *at) {
+    const int operands = operands_in(decoder, segments->steps), bytes = operands * operand_bytes(decoder);
+    const fb_prefetch plan = {.step = operands_in(decoder, 1) * operand_bytes(decoder),
+                              .second_line = operand_bytes(decoder),
+                              .panel_stride = bytes};
+    cursor abreast = {.a = at->a,
+                      .a_apart = operands,
+                      .weights = at->weights,
+                      .weights_stride = bytes,
+                      .ahead = (uintptr_t)at->weights + 4 * FB_LINE};
+    stage stages[2];
+    decoding_aids aids = start_decoding(decoder, 1, count, at->weights, bytes, tile->table, stages);
+    tile_sums c;
+    tile_clear(&c);
+    add_turns(decoder, 1, count, false, false, &plan, &aids, operands, &abreast, &c);
+    const vec chains[4] = {c.r0.p0, c.r0.p1, c.r0.p2, c.r0.p3};
+    for (int i = 0; i < count; i++) {
+        c.r0.p0 = chains[i];
+        end_segment(decoder, 1, 1, panel, 1, segments + i, tile, &c);
+    }
+    at->a += count * operands;
+    at->weights += count * bytes;
+}
+
+FB_INLINE void multiply_abreast(fb_decoder decoder, int panel, const fb_tile *tile) {
+    const int width = tile_width(decoder, 1);
+    cursor at = {.a = tile->a, .weights = tile->weights + panel * tile->panel_stride};
+    for (const fb_segment *next = tile->segments, *end = next + tile->segment_count; next < end;) {
+        if (end - next >= width && have_equal_steps(next, width)) {
+            take_abreast(decoder, width, panel, next, tile, &at);
+            next += width;
+        } else {
+            take_abreast(decoder, 1, panel, next++, tile, &at);
+        }
+    }
+}
