@@ -9,6 +9,7 @@ export FBGEMM_WERROR=1
 # With another step running, the spinning threads of NumPy's BLAS make reference products crawl.
 export OPENBLAS_NUM_THREADS=1
 # Packages are installed without bytecode, so that only what is imported gets compiled, and only once.
+export PIP_COMPILE=0
 unset PYTHONDONTWRITEBYTECODE
 
 fail() {

@@ -13,7 +13,17 @@ from setup import core_flags  # noqa: E402
 
 # Zig's package is only the source of Apple's headers. Its compiler would ignore -Xarch.
 MACOS_HEADERS = Path(ziglang.__file__).parent / "lib/libc/include/any-darwin-any"
-CLANG = ["clang-19", "-c", "-o", "core.o", "-nostdlibinc", "-isystem", MACOS_HEADERS]
+# Nothing is run, so one copy of the tile is enough. inner_loops.py compiles them all.
+CLANG = [
+    "clang-19",
+    "-c",
+    "-o",
+    "core.o",
+    "-Dalways_inline=unused",
+    "-nostdlibinc",
+    "-isystem",
+    MACOS_HEADERS,
+]
 CLANG_CL = ["clang-cl-19", "/c", "/Focore.obj", "-Wno-unused-command-line-argument"]
 TARGETS = {
     "macosx-11.0-arm64": ("unix", [*CLANG, "--target=arm64-apple-macos11"]),

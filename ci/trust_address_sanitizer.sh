@@ -5,7 +5,8 @@ source "$(dirname "$0")/native_build.sh"
 cp tests/native/exact_regions.c csrc/
 # shellcheck disable=SC2034 # build_extension reads it
 LINK_FLAGS=(-shared-libasan "-Wl,--wrap=fb_region_allocate")
-build_extension clang-19 -gline-tables-only -fsanitize=address,undefined -fno-sanitize-recover=all
+# Instrumenting every inlined copy of the tile would take twenty times as long.
+build_extension clang-19 -Dalways_inline=unused -gline-tables-only -fsanitize=address,undefined -fno-sanitize-recover=all
 
 # The sanitizer itself aborts when it cannot map memory for a thread.
 left_out=test_threads_that_cannot_be_created
