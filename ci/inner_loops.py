@@ -53,6 +53,9 @@ class Loop(NamedTuple):
     decoder: str
     instructions: list[str]
 
+    def __str__(self):
+        return f"{self.decoder}: {self.count(MULTIPLY)} multiplies, {self.spills} spills"
+
     def count(self, pattern):
         return sum(bool(re.match(pattern, instruction)) for instruction in self.instructions)
 
@@ -100,7 +103,9 @@ def modelled_cycles(loops, architecture, cpu):
         "-summary-view",
     ]
     report = subprocess.run(command, input=regions, stdout=subprocess.PIPE, text=True, check=True).stdout
-    return [int(cycles) / 100 for cycles in re.findall(r"Total Cycles:\s+(\d+)", report)]
+    return zip(
+        loops, [int(cycles) / 100 for cycles in re.findall(r"Total Cycles:\s+(\d+)", report)], strict=True
+    )
 
 
 def check(name, compiler):
@@ -114,20 +119,22 @@ def check(name, compiler):
     )
     loops = list(inner_loops(Path("loops.s").read_text()))
 
-    faults, shares = [], []
-    for loop, cycles in zip(loops, modelled_cycles(loops, architecture, cpu), strict=True):
-        multiplies, spills = loop.count(MULTIPLY), loop.spills
-        if loop.decoder == "F32_stack":
-            shares.append((multiplies, multiplies / peak / cycles))
-        summary = f"{loop.decoder}: {multiplies} multiplies, {spills} spills, {cycles:.1f} cycles"
-        if "--all" in sys.argv:
-            print(f"    {summary}")
-        if loop.count(r"call|bl\s") or spills > multiplies * MOST_SPILLS_PER_MULTIPLY:
-            faults.append(summary)
+    if "--all" in sys.argv:
+        for loop, cycles in modelled_cycles(loops, architecture, cpu):
+            print(f"    {loop}, {cycles:.1f} cycles")
+
+    faults = [
+        str(loop)
+        for loop in loops
+        if loop.count(r"call|bl\s") or loop.spills > loop.count(MULTIPLY) * MOST_SPILLS_PER_MULTIPLY
+    ]
     spilling = sum(bool(loop.spills) for loop in loops)
     verdict = f"{name}, {compiler}: {spilling} of {len(loops)} loops spill"
     if name not in BORROW_FLOAT32:
-        _, dense_share = max(shares)
+        stacks = modelled_cycles([loop for loop in loops if loop.decoder == "F32_stack"], architecture, cpu)
+        _, dense_share = max(
+            (loop.count(MULTIPLY), loop.count(MULTIPLY) / peak / cycles) for loop, cycles in stacks
+        )
         verdict += f"; float32 at {dense_share:.0%} on {cpu}"
         if dense_share < LEAST_DENSE_SHARE:
             faults.append("the largest float32 tile is far below the peak")
