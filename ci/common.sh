@@ -49,7 +49,7 @@ create_environment() {
     stamp=$folder/installed-$(cat "$ROOT"/ci/requirements/*.txt | git hash-object --stdin)
     if [ -e "$stamp" ]; then return; fi
     python3 -m venv "$folder"
-    "$(scripts_of "$folder")/python" -m pip install -qq --no-compile -r "$ROOT/ci/requirements/$1.txt"
+    "$(scripts_of "$folder")/python" -m pip install -qq -r "$ROOT/ci/requirements/$1.txt"
     touch "$stamp"
 }
 
@@ -61,7 +61,7 @@ use_environment() {
 
 # install_for_platform FOLDER ARGUMENT...: wheels for another system's Python.
 install_for_platform() {
-    python -m pip install -qq --no-compile --python-version 3.11 --only-binary :all: --target "$@"
+    python -m pip install -qq --python-version 3.11 --only-binary :all: --target "$@"
 }
 
 # build_wheel SOURCES: into ./dist, with the current environment's build tools.

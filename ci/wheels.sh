@@ -6,7 +6,7 @@ use_environment packaging
 # install_and_run FOLDER PIP_ARGUMENT...: the main job in a new environment.
 install_and_run() {
     python -m venv --without-pip "$1"
-    python -m pip --python "$1" install -qq --no-compile "${@:2}"
+    python -m pip --python "$1" install -qq "${@:2}"
     "$1/bin/fbgemm-py" bench
 }
 
