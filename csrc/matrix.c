@@ -27,6 +27,12 @@ int64_t fb_matrix_bytes(const fb_matrix *matrix) {
     return code_bytes(matrix) + scale_bytes(matrix) + nan_mask_bytes(matrix);
 }
 
+/* Adding up a dot product's lanes pays from this K on, for each N. */
+static bool suits_narrow_layout(const fb_matrix *matrix) {
+    static const int least_k[FB_MOST_NARROW_COLUMNS + 1] = {0, 16, 16, 32, 64, 80, 96, 112, 128, 256, 256};
+    return matrix->grid_rows <= 1 && matrix->n <= FB_MOST_NARROW_COLUMNS && matrix->k >= least_k[matrix->n];
+}
+
 fb_matrix *fb_matrix_create(fb_type type, int64_t k, int64_t n, int64_t block_k, int64_t block_n) {
     if (k > MOST_BYTES / 128 || n > MOST_BYTES / 128 ||
         !product_fits(4 * (k + FB_STEP), n ? n + FB_PANEL : 0))
@@ -43,10 +49,9 @@ fb_matrix *fb_matrix_create(fb_type type, int64_t k, int64_t n, int64_t block_k,
         matrix->grid_rows = fb_ceil_div(k, block_k);
         matrix->grid_cols = fb_ceil_div(n, block_n);
     }
-    matrix->is_narrow = matrix->grid_rows <= 1 && n <= FB_MOST_NARROW_COLUMNS && k >= FB_PANEL * n;
-    matrix->panel_stride = matrix->is_narrow
-                               ? fb_round_up(k * fb_formats[type].size, 64)
-                               : fb_staggered(fb_round_up(k, FB_STEP) * FB_PANEL * fb_formats[type].size);
+    matrix->is_narrow = suits_narrow_layout(matrix);
+    const int64_t panel_rows = matrix->is_narrow ? fb_ceil_div(k, FB_PANEL) : k;
+    matrix->panel_stride = fb_staggered(fb_round_up(panel_rows, FB_STEP) * FB_PANEL * fb_formats[type].size);
 
     /* The half decoders look a line ahead, and the tiles that take single rows look back. */
     matrix->region = fb_region_allocate((size_t)fb_matrix_bytes(matrix) + 2 * FB_LINE);

@@ -5,7 +5,7 @@
 
 enum {
     DEPTH = 8 * FB_CHUNK,
-    STRIDE = DEPTH + FB_PANEL,
+    STRIDE = DEPTH + (FB_STEP + 1) * FB_PANEL, /* fb_slab_stride of the longest piece, in whole steps */
     CONVERTED_ROWS = 16,
 };
 
@@ -14,15 +14,22 @@ typedef char
                                                                                                         : -1];
 typedef char sums_fit_one_epilogue[FB_MAX_BLOCK_ROWS * FB_MOST_NARROW_COLUMNS <= FB_TILE_FLOATS ? 1 : -1];
 
-static fb_runs load_columns(const fb_worker *worker, int64_t k, int depth) {
+static fb_runs load_columns(const fb_worker *worker, int first, int count, int64_t k, int depth) {
     const fb_matrix *b = worker->product->b;
     if (b->type == FB_FLOAT32)
-        return (fb_runs){(const float *)fb_narrow_column_at(b, 0, k), (ptrdiff_t)b->panel_stride / 4, 1,
-                         (int)b->n};
+        return (fb_runs){(const float *)fb_narrow_column_at(b, first, k), (ptrdiff_t)b->panel_stride / 4, 1,
+                         count};
+    const fb_route route = fb_general_route(worker->set, b->type);
+    const int steps = (int)fb_ceil_div(depth, FB_STEP * FB_PANEL);
+    const ptrdiff_t stride = fb_slab_stride(steps * FB_STEP * FB_PANEL);
     float *values = worker->scratch->widened;
-    for (int col = 0; col < b->n; col++)
-        worker->set->decode(b->type, fb_narrow_column_at(b, col, k), depth, values + col * STRIDE);
-    return (fb_runs){values, STRIDE, 1, (int)b->n};
+    for (int col = first; col < first + count; col++, values += stride) {
+        worker->set->decoders[route.decoder].widen(fb_narrow_column_at(b, col, k), fb_code_table_of(b->type),
+                                                   steps, fb_gain_factor(route), values);
+        if (b->has_nan && b->nan_columns[0] >> col & 1)
+            *values = fb_float_from_bits(FB_NAN_BITS);
+    }
+    return (fb_runs){worker->scratch->widened, stride, 1, count};
 }
 
 /* May take fewer rows than the window has. */
@@ -49,22 +56,34 @@ static bool suits_squares(const fb_product *product) {
     return b->k >= FB_CHUNK && (b->n > 4 || product->a.rows <= fb_cpu.l2_bytes * 4 / b->k);
 }
 
+static void add_piece(const fb_worker *worker, fb_window window, fb_runs columns, float *sums, int width) {
+    const fb_product *product = worker->product;
+    const bool is_far = product->a.rows > fb_div(fb_cpu.l2_bytes / 4, product->b->k);
+    while (window.rows > 0) {
+        const fb_runs a = load_rows(worker, window, width);
+        const bool is_tall = a.count >= product->b->n;
+        const fb_dots dots = {is_tall ? a : columns, is_tall ? columns : a,  sums,
+                              window.cols,           suits_squares(product), is_tall && is_far};
+        worker->set->add_dots(&dots);
+        window.row += a.count;
+        window.rows -= a.count;
+        sums += a.count * width;
+    }
+}
+
 void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows) {
     const fb_matrix *b = worker->product->b;
-    const int cols = (int)b->n, width = cols > 4 ? 8 : cols == 3 ? 4 : cols;
+    const int cols = (int)b->n, width = cols > 8 ? 16 : cols > 4 ? 8 : cols == 3 ? 4 : cols;
     const int vectors = (int)fb_ceil_div(rows * width, FB_PANEL);
+    /* A tile takes four columns if the rows are fewer, and so many can stay in L1 once widened. */
+    const int at_once = rows < cols && b->type != FB_FLOAT32 && b->k > 2 * FB_CHUNK ? 4 : cols;
     float *sums = memset(worker->scratch->sums, 0, (size_t)vectors * FB_PANEL * sizeof *sums);
     for (int64_t k = 0, depth; k < b->k; k += depth) {
-        depth = b->k - k < STRIDE ? b->k - k : DEPTH; /* no piece is shorter than a vector */
-        const fb_runs columns = load_columns(worker, k, (int)depth);
-        for (int done = 0; done < rows;) {
-            const fb_runs a = load_rows(worker, (fb_window){row + done, k, rows - done, (int)depth}, width);
-            const bool is_tall = a.count >= cols;
-            const fb_dots dots = {is_tall ? a : columns, is_tall ? columns : a, sums + done * width,
-                                  (int)depth, suits_squares(worker->product)};
-            worker->set->add_dots(&dots);
-            done += a.count;
-        }
+        depth = b->k - k < DEPTH + FB_PANEL ? b->k - k : DEPTH; /* no piece is shorter than a vector */
+        for (int col = 0; col < cols; col += at_once)
+            add_piece(worker, (fb_window){row, k, rows, (int)depth},
+                      load_columns(worker, col, (int)fb_min(at_once, cols - col), k, (int)depth), sums + col,
+                      width);
     }
 
     float lanes[FB_PANEL];

@@ -48,9 +48,12 @@ void fb_place_codes(const fb_packer *p, fb_window tile, uint8_t *codes, ptrdiff_
     const fb_matrix *m = p->matrix;
     const int size = fb_formats[m->type].size;
     if (m->is_narrow) {
-        for (int i = 0; i < tile.rows; i++)
-            memcpy(fb_narrow_column_at(m, tile.row + i, tile.col), codes + i * stride,
-                   (size_t)(tile.cols * size));
+        const int padded = (int)fb_round_up(tile.cols, FB_STEP * FB_PANEL);
+        for (int i = 0; i < tile.rows; i++, codes += stride) {
+            memset(codes + tile.cols * size, 0, (size_t)((padded - tile.cols) * size));
+            p->set->pack_rows(m->type, codes, FB_PANEL * size, padded / FB_PANEL,
+                              fb_narrow_column_at(m, tile.row + i, tile.col), 0);
+        }
         return;
     }
 

@@ -51,6 +51,7 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
         .rows = worker->slab.window.rows,
         .cols = fb_columns_in(product, s->panel, s->panels),
         .depth = (int)(s->end - s->k),
+        .is_first = !s->k,
         .is_bare = !s->k && tile->scales.data == fb_no_scales.data,
     };
     if (s->end < product->b->k) {

@@ -162,6 +162,10 @@ FB_INLINE void copy_piece(int size, char *to, int64_t to_stride, const char *fro
 /* Rows of less than 64 bytes are quicker in pieces of constant size than with a call to memcpy for each. */
 static void copy_short_rows(char *to, int64_t to_stride, const char *from, int64_t from_stride, int bytes,
                             int rows) {
+    if (to_stride == bytes && from_stride == bytes) {
+        memcpy(to, from, (size_t)rows * (size_t)bytes);
+        return;
+    }
     copy_piece(32, to, to_stride, from, from_stride, bytes, rows);
     copy_piece(16, to, to_stride, from, from_stride, bytes, rows);
     copy_piece(8, to, to_stride, from, from_stride, bytes, rows);

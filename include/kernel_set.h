@@ -130,7 +130,8 @@ typedef struct {
     fb_rows addend, sums;
     fb_rows result; /* where the sums will end up, which is only prefetched */
     int rows, cols, depth;
-    bool is_bare; /* the scales are ones, and the addend zeros */
+    bool is_first; /* the addend is zeros */
+    bool is_bare;  /* and the scales are ones */
 } fb_plain;
 
 FB_INLINE void fb_skip_rows(fb_plain *p, int rows) {
@@ -172,6 +173,7 @@ typedef struct {
     float *sums;
     int depth;
     bool suits_squares; /* tiles of two runs by two, for sets whose others have four by one */
+    bool is_far;        /* `many` is not in L2, so memory would stand idle during all passes but the first */
 } fb_dots;
 
 /* result = activation(alpha * sums + beta * result + bias) */

@@ -4,8 +4,8 @@
  * with zeros to a multiple of FB_STEP. Inside it, `run` consecutive k of one column lie side by side (see
  * fb_format), then comes the next column, then the next run.
  *
- * A narrow matrix, of a few long columns, would leave most of a panel's lanes idle. It has plain columns
- * instead. */
+ * A narrow matrix, of a few long columns, would leave most of a panel's lanes idle. Each of its columns is
+ * a panel of its own instead, whose rows are FB_PANEL consecutive k. */
 #ifndef FB_MATRIX_H
 #define FB_MATRIX_H
 
@@ -18,7 +18,7 @@ enum {
     FB_STEP = 4,         /* k per turn of the inner loop: one cache line of fp8 */
     FB_CHUNK = 256,      /* the longest chain of FMAs. Changing it changes every result's bits. */
     FB_TUNED_BLOCK = 32, /* blocks of a multiple of this many k scale partial sums, not weights */
-    FB_MOST_NARROW_COLUMNS = 8,
+    FB_MOST_NARROW_COLUMNS = 10,
     FB_HEADROOM = 16, /* the power of two that large activations may hand on to the scales */
 };
 
@@ -74,6 +74,7 @@ FB_INLINE uint8_t *fb_panel_at(const fb_matrix *matrix, int64_t panel, int64_t k
     return matrix->codes + panel * matrix->panel_stride + k * FB_PANEL * fb_formats[matrix->type].size;
 }
 
+/* The same in a narrow matrix, for k a multiple of two such rows. */
 FB_INLINE uint8_t *fb_narrow_column_at(const fb_matrix *matrix, int64_t col, int64_t k) {
     return matrix->codes + col * matrix->panel_stride + k * fb_formats[matrix->type].size;
 }

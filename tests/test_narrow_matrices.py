@@ -10,7 +10,7 @@ import fbgemm_py as fb
 
 from reference import FP8, STORAGE, WIDE, assert_same_bits, dtype_of, ieee_product, small_integers, wide
 
-every_width = pytest.mark.parametrize("n", [1, 2, 3, 4, 7])
+every_width = pytest.mark.parametrize("n", [1, 2, 3, 4, 7, 10])
 
 
 @every_width
@@ -29,7 +29,7 @@ def test_any_bits_come_back_and_take_little_more_room(isa, rng, name, order, n):
 @every_width
 @pytest.mark.parametrize("block", ["channel", "tensor", (10**6, 2)], ids=str)
 def test_quantizing_agrees_with_a_wider_matrix(isa, rng, block, n):
-    b = np.zeros((13_000, 9), np.float32)
+    b = np.zeros((13_000, 11), np.float32)
     b[:, :n] = rng.standard_normal((len(b), n)) * 10.0 ** np.arange(n)
     narrow, wider = (fb.pack(part, FP8[0], block=block) for part in (b[:, :n], b))
     assert_same_bits(narrow.codes(), wider.codes()[:, :n])
@@ -64,12 +64,13 @@ def test_the_epilogue_reaches_out_and_nothing_around_it(isa, rng, out_type, orde
         assert_array_equal(wide(frame), wide(expected))
 
 
-@pytest.mark.parametrize("n", range(1, 10))
+@pytest.mark.parametrize("n", range(1, 12))
 @pytest.mark.parametrize("weight_type", STORAGE)
 def test_products_on_both_sides_of_each_limit(isa, rng, weight_type, n):
     for m, k in [
         (1, 16 * n - 1),
         (3, 16 * n),
+        (6, 32),
         (5, 16 * n + 17),
         (4, 2048),
         (11, 255),
@@ -89,10 +90,29 @@ def test_products_on_both_sides_of_each_limit(isa, rng, weight_type, n):
             assert_array_equal(result, expected)
 
 
-@pytest.mark.parametrize("n", range(1, 9))
+@pytest.mark.parametrize("n", range(1, 11))
 def test_a_row_has_the_same_bits_in_whichever_tile_it_falls(isa, rng, n):
     a = rng.standard_normal((11, 301), np.float32)
     packed = fb.pack(rng.standard_normal((301, n), np.float32))
     one_by_one = np.stack([row @ packed for row in a])
     for m in range(2, len(a) + 1):
         assert_array_equal(a[:m] @ packed, one_by_one[:m])
+
+
+@pytest.mark.parametrize("name", FP8)
+def test_a_nan_weight_spoils_its_own_column_whichever_that_is(isa, rng, name):
+    """With few rows, a long K is widened four columns at a time."""
+    for column in range(10):
+        a, b = small_integers(rng, (3, 2500)), small_integers(rng, (2500, 10))
+        b[250 * column + 99, column] = np.nan
+        b = b.astype(dtype_of(name))
+        assert_array_equal(a @ fb.pack(b), ieee_product(a, b))
+
+
+@pytest.mark.parametrize("name", STORAGE[1:])
+def test_every_finite_code_is_multiplied_exactly(isa, name):
+    dtype = dtype_of(name)
+    codes = np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype)
+    codes = np.where(np.isfinite(wide(codes)), codes, np.zeros_like(codes))
+    for part in codes.reshape(-1, 256, 1 if dtype.itemsize == 1 else 8):
+        assert_array_equal(np.eye(256, dtype=np.float32) @ fb.pack(part), wide(part))

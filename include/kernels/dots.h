@@ -64,16 +64,18 @@ FB_INLINE void prefetch_runs(dot_runs a, ptrdiff_t k) {
     prefetch((uintptr_t)a.r3 + ahead);
 }
 
-/* For the first `count` runs of `few`. */
-FB_INLINE void dot_tile(int count, fb_runs few, ptrdiff_t depth, vec mask, dot_runs a, dot_places at,
-                        float *sums) {
-    if (count > DOT_WIDTH)
-        return;
+/* `next` is 0, or how far beyond the first and third run lies what is prefetched for later tiles. */
+FB_INLINE void dot_tile(int count, fb_runs few, ptrdiff_t depth, vec mask, dot_runs a, uintptr_t next,
+                        dot_places at, float *sums) {
     tile_sums c;
     tile_clear(&c);
     ptrdiff_t k = 0;
     do {
         prefetch_runs(a, k);
+        if (count > 2 && next) {
+            prefetch_to_l2((uintptr_t)(a.r0 + k) + next);
+            prefetch_to_l2((uintptr_t)(a.r2 + k) + next);
+        }
         add_dot_step(count, false, mask, a, few, k, &c);
     } while ((k += 16) + 16 <= depth);
     if (k < depth)
@@ -102,17 +104,21 @@ FB_INLINE void add_square_step(bool is_tail, vec mask, dot_runs runs, ptrdiff_t 
     c->p3 = vec_fma(x1, w1, c->p3);
 }
 
-/* For the first `count` runs of `few`, an even number. The sums of `a1` are `apart` from those of `a0`. */
+/* For the first `count` runs of `few`, an even number. The sums of `a1` are `apart` from those of `a0`.
+ * Unless `next` is 0, the tiles take turns to prefetch that far beyond each. */
 FB_INLINE void square_dot_tiles(int count, fb_runs few, ptrdiff_t depth, vec mask, const float *a0,
-                                const float *a1, ptrdiff_t apart, float *sums) {
+                                const float *a1, uintptr_t next, ptrdiff_t apart, float *sums) {
     for (int done = 0; done < count; done += 2) {
         const float *b0 = few.data + done * few.stride, *b1 = b0 + few.stride;
+        const uintptr_t ahead = (uintptr_t)(done % 4 ? a1 : a0) + next;
         tile_row c;
         c.p0 = c.p1 = c.p2 = c.p3 = vec_splat(0);
         ptrdiff_t k = 0;
-        do
+        do {
+            if (next && done < 4)
+                prefetch_to_l2(ahead + k * sizeof(float));
             add_square_step(false, mask, (dot_runs){a0, a1, b0, b1}, k, &c);
-        while ((k += 16) + 16 <= depth);
+        } while ((k += 16) + 16 <= depth);
         if (k < depth)
             add_square_step(true, mask, (dot_runs){a0, a1, b0, b1}, depth - 16, &c);
         add_totals(&c, (dot_places){apart, few.sums_stride, few.sums_stride + apart},
@@ -120,32 +126,51 @@ FB_INLINE void square_dot_tiles(int count, fb_runs few, ptrdiff_t depth, vec mas
     }
 }
 
-/* Takes runs `first`, `first + apart` and so on of `many`, or its last in place of any beyond that, and then
- * moves each on by a run, for `turns` in all. */
-static void add_dots_in_fours(const fb_dots *dots, ptrdiff_t first, ptrdiff_t apart, int turns) {
-    const fb_dots d = *dots; /* a copy, which no store can alias */
-    const ptrdiff_t last = d.many.count - 1 - first, stride = d.many.stride, sums_stride = d.many.sums_stride;
-    const ptrdiff_t r1 = fb_min(apart, last), r2 = fb_min(2 * apart, last), r3 = fb_min(3 * apart, last);
-    const dot_places at = {r1 * sums_stride, r2 * sums_stride, r3 * sums_stride};
+/* One pass over `many`, with the runs of `few` that a tile has room for. Each of `many` is the first of a
+ * tile's four, and the others are so many `runs` further. */
+FB_INLINE void dot_pass(int count, const fb_dots *dots, dot_places runs, uintptr_t next) {
+    if (count > DOT_WIDTH)
+        return;
+    fb_dots d = *dots; /* a copy, which no store can alias */
+    const ptrdiff_t stride = d.many.stride, sums_stride = d.many.sums_stride;
+    const dot_places at = {runs.r1 * sums_stride, runs.r2 * sums_stride, runs.r3 * sums_stride};
     const vec mask = tail_mask(d.depth);
-    const int width = d.few.count <= DOT_WIDTH ? DOT_WIDTH : (int)fb_min(DOT_WIDTH, 4);
-    for (ptrdiff_t run = first; run < first + turns; run++) {
-        const float *r0 = d.many.data + run * stride;
-        const dot_runs a = {r0, r0 + r1 * stride, r0 + r2 * stride, r0 + r3 * stride};
-        for (int done = 0; done < d.few.count; done += width) {
-            fb_runs few = d.few;
-            few.data += done * few.stride;
-            float *sums = d.sums + run * sums_stride + done * few.sums_stride;
-            /* clang-format off */
-            switch (DOT_WIDTH == 1 ? 1 : fb_min(few.count - done, width)) {
-            case 1: dot_tile(1, few, d.depth, mask, a, at, sums); break;
-            case 2: dot_tile(2, few, d.depth, mask, a, at, sums); break;
-            case 3: dot_tile(3, few, d.depth, mask, a, at, sums); break;
-            case 4: dot_tile(4, few, d.depth, mask, a, at, sums); break;
-            case 5: dot_tile(5, few, d.depth, mask, a, at, sums); break;
-            default: dot_tile(6, few, d.depth, mask, a, at, sums); break;
-            }
-            /* clang-format on */
+    for (const float *r0 = d.many.data; d.many.count--; r0 += stride, d.sums += sums_stride) {
+        const dot_runs a = {r0, r0 + runs.r1 * stride, r0 + runs.r2 * stride, r0 + runs.r3 * stride};
+        dot_tile(count, d.few, d.depth, mask, a, next, at, d.sums);
+    }
+}
+
+static void multiply_dots(const fb_dots *dots, dot_places runs, uintptr_t next) {
+    /* clang-format off */
+    switch (dots->few.count) {
+    case 1: dot_pass(1, dots, runs, next); break;
+    case 2: dot_pass(2, dots, runs, next); break;
+    case 3: dot_pass(3, dots, runs, next); break;
+    case 4: dot_pass(4, dots, runs, next); break;
+    case 5: dot_pass(5, dots, runs, next); break;
+    default: dot_pass(6, dots, runs, next); break;
+    }
+    /* clang-format on */
+}
+
+/* Takes runs `first`, `first + apart` and so on of `many`, or its last in place of any beyond that, and then
+ * moves each on by a run, for `turns` in all. Several passes take as many runs at once as stay in L1. */
+static void add_dots_in_fours(const fb_dots *d, int first, int apart, int turns) {
+    const int last = d->many.count - 1 - first, passes = (d->few.count - 1) / DOT_WIDTH + 1;
+    const dot_places runs = {fb_min(apart, last), fb_min(2 * apart, last), fb_min(3 * apart, last)};
+    const int width = d->few.count / passes, wider_passes = d->few.count % passes;
+    const int at_once = passes == 1 ? turns : (int)fb_ceil_div(2 * FB_CHUNK, d->depth);
+    const uintptr_t run_bytes = d->is_far && passes > 1 ? (uintptr_t)d->many.stride * sizeof(float) : 0;
+    fb_dots part = *d;
+    for (int run = first; run < first + turns; run += at_once) {
+        part.many.data = d->many.data + run * d->many.stride;
+        part.many.count = (int)fb_min(at_once, first + turns - run);
+        for (int pass = 0, done = 0; pass < passes; pass++, done += part.few.count) {
+            part.few.data = d->few.data + done * d->few.stride;
+            part.few.count = width + (pass < wider_passes);
+            part.sums = d->sums + run * d->many.sums_stride + done * d->few.sums_stride;
+            multiply_dots(&part, runs, (uintptr_t)(at_once + pass % 2 * runs.r1) * run_bytes);
         }
     }
 }
@@ -156,16 +181,17 @@ static void add_dots_in_squares(const fb_dots *dots, ptrdiff_t quarter) {
     const ptrdiff_t stride = quarter * d.many.stride, apart = quarter * d.many.sums_stride;
     const int paired = d.few.count / 2 * 2;
     const vec mask = tail_mask(d.depth);
+    const uintptr_t next = d.is_far ? (uintptr_t)d.many.stride * sizeof(float) : 0;
     fb_runs unpaired = d.few;
     unpaired.data += (d.few.count - 1) * d.few.stride;
     for (ptrdiff_t run = 0; run < quarter; run++) {
         const float *r0 = d.many.data + run * d.many.stride;
         const dot_runs a = {r0, r0 + stride, r0 + 2 * stride, r0 + 3 * stride};
         float *sums = d.sums + run * d.many.sums_stride;
-        square_dot_tiles(paired, d.few, d.depth, mask, a.r0, a.r1, apart, sums);
-        square_dot_tiles(paired, d.few, d.depth, mask, a.r2, a.r3, apart, sums + 2 * apart);
+        square_dot_tiles(paired, d.few, d.depth, mask, a.r0, a.r1, next, apart, sums);
+        square_dot_tiles(paired, d.few, d.depth, mask, a.r2, a.r3, next, apart, sums + 2 * apart);
         if (paired < d.few.count)
-            dot_tile(1, unpaired, d.depth, mask, a, (dot_places){apart, 2 * apart, 3 * apart},
+            dot_tile(1, unpaired, d.depth, mask, a, 0, (dot_places){apart, 2 * apart, 3 * apart},
                      sums + paired * d.few.sums_stride);
     }
 }

@@ -55,7 +55,7 @@ FB_INLINE void take_lone_panel(fb_plain *p) {
 static void multiply_plain(const fb_plain *plain) {
     fb_plain p = *plain;
 #ifdef MOST_SHALLOW_DEPTH
-    if (p.is_bare && p.depth <= MOST_SHALLOW_DEPTH && p.rows >= TILE_ROWS)
+    if (p.is_first && p.depth <= MOST_SHALLOW_DEPTH && p.rows >= TILE_ROWS)
         fb_skip_rows(&p, multiply_shallow(plain));
 #endif
     if (p.cols <= fb_min(MOST_EDGE_COLS, FB_PANEL))

@@ -1,4 +1,4 @@
-/* The plain kernel for a bare product with a K of a few. A tile would spend as long on clearing and storing
+/* The plain kernel for a product with a K of a few. A tile would spend as long on clearing and storing
  * its sums as on FMAs. So one operand stays in registers, a tile_row for each k, and sums are stored at once.
  */
 
@@ -39,38 +39,44 @@ FB_INLINE void shallow_chains(bool is_a, int depth, const float *floats, const t
     if (depth > 7) add_products(&held->r7, shallow_operand(is_a, floats, 7), c);
 }
 
-FB_INLINE void shallow_store(float *target, vec chain) {
+FB_INLINE vec shallow_sum(bool is_bare, vec chain, vec scale) {
+    return is_bare ? bare_sum(chain) : vec_fma(chain, scale, vec_splat(0));
+}
+
+FB_INLINE void shallow_store(float *target, vec sum) {
     prefetch((uintptr_t)target + 4 * FB_LINE);
-    vec_store(target, bare_sum(chain));
+    vec_store(target, sum);
 }
 
 /* Holds the first three or four rows of `p`, and takes its first panels. */
-FB_INLINE void shallow_rows(int depth, int rows, int panels, const fb_plain *p) {
+FB_INLINE void shallow_rows(bool is_bare, int depth, int rows, int panels, const fb_plain *p) {
     tile_sums a;
     hold(true, depth, rows, p->a, p->a_stride, &a);
     for (int panel = 0; panel < panels; panel++) {
         tile_row c;
         shallow_chains(false, depth, (const float *)(p->weights + panel * p->panel_stride), &a, &c);
-        shallow_store(row_at(p->sums, 0, panel), c.p0);
-        shallow_store(row_at(p->sums, 1, panel), c.p1);
-        shallow_store(row_at(p->sums, 2, panel), c.p2);
-        if (rows > 3) shallow_store(row_at(p->sums, 3, panel), c.p3);
+        const vec scale = vec_load(strip_at(&p->scales, 0, panel));
+        shallow_store(row_at(p->sums, 0, panel), shallow_sum(is_bare, c.p0, scale));
+        shallow_store(row_at(p->sums, 1, panel), shallow_sum(is_bare, c.p1, scale));
+        shallow_store(row_at(p->sums, 2, panel), shallow_sum(is_bare, c.p2, scale));
+        if (rows > 3) shallow_store(row_at(p->sums, 3, panel), shallow_sum(is_bare, c.p3, scale));
     }
 }
 /* clang-format on */
 
 /* Holds a last panel that is ragged or alone. */
-FB_INLINE void shallow_edge(int depth, int cols, const fb_plain *p) {
+FB_INLINE void shallow_edge(bool is_bare, int depth, int cols, const fb_plain *p) {
     tile_sums weights;
     hold(false, depth, 1, (const float *)p->weights, 0, &weights);
+    const vec scale = vec_load(p->scales.data);
     for (int row = 0; row < p->rows; row++) {
         tile_row c;
         shallow_chains(true, depth, p->a + row * p->a_stride, &weights, &c);
-        store_columns(row_at(p->sums, row, 0), cols, bare_sum(c.p0));
+        store_columns(row_at(p->sums, row, 0), cols, shallow_sum(is_bare, c.p0, scale));
     }
 }
 
-FB_INLINE int shallow(int depth, fb_plain p) {
+FB_INLINE int shallow_part(bool is_bare, int depth, fb_plain p) {
     if (depth > MOST_SHALLOW_DEPTH)
         return 0;
     const int panels = p.cols > FB_PANEL ? p.cols / FB_PANEL : 0, rows = depth <= 6 ? 4 : 3;
@@ -79,12 +85,16 @@ FB_INLINE int shallow(int depth, fb_plain p) {
     fb_plain edge = p;
     fb_skip_panels(&edge, panels);
     for (; panels && p.rows > 0; fb_skip_rows(&p, rows))
-        shallow_rows(depth, rows, panels, &p);
+        shallow_rows(is_bare, depth, rows, panels, &p);
     if (edge.cols > fb_min(MOST_EDGE_COLS, FB_PANEL - 1))
-        shallow_edge(depth, 0, &edge);
+        shallow_edge(is_bare, depth, 0, &edge);
     else if (edge.cols > 0)
-        shallow_edge(depth, edge.cols, &edge);
+        shallow_edge(is_bare, depth, edge.cols, &edge);
     return edge.rows;
+}
+
+FB_INLINE int shallow(int depth, fb_plain p) {
+    return p.is_bare ? shallow_part(true, depth, p) : shallow_part(false, depth, p);
 }
 
 /* Returns how many of the first rows it took. */

@@ -8,6 +8,7 @@ import numpy as np
 from reference import block_sizes, expand, wide
 
 CHUNK, TUNED_BLOCK, NARROW_PIECE = 256, 32, 2048
+NARROW_FROM_DEPTH = {1: 16, 2: 16, 3: 32, 4: 64, 5: 80, 6: 96, 7: 112, 8: 128, 9: 256, 10: 256}
 
 
 def fma(x, y, z):
@@ -39,7 +40,7 @@ def product_in_order(a, codes, scale, block):
     depth, weights = len(codes), wide(codes)
     scales = np.ones(codes.shape) if block is None else expand(scale, block, codes.shape)
     block_depth = max(depth, 1) if block is None else block_sizes(block, codes.shape)[0]
-    if block_depth >= depth >= 16 * codes.shape[1] > 0 and codes.shape[1] <= 8:
+    if block_depth >= depth >= NARROW_FROM_DEPTH.get(codes.shape[1], np.inf):
         return narrow_product_in_order(a, weights) * scales[0].astype(np.float32)
     if block_depth < depth and block_depth % TUNED_BLOCK:
         weights, scales, block_depth = (weights * scales).astype(np.float32), np.ones(codes.shape), depth

@@ -31,7 +31,7 @@ from reference import (
     ieee_product,
     wide,
 )
-from summation_order import epilogue_in_order, product_in_order
+from summation_order import NARROW_FROM_DEPTH, epilogue_in_order, product_in_order
 
 
 def examples(count):
@@ -210,6 +210,19 @@ def test_every_kernel_set_sums_chunks_and_blocks_in_the_stated_order(block, n):
         fb.set_isa(name)
         for m in (1, 7):
             assert_same_bits(case.a[:m] @ case.pack()[0], expected[:m])
+
+
+@needs_an_exact_set
+@pytest.mark.parametrize("n", range(1, 12))
+def test_narrow_matrices_take_their_order_from_the_stated_depth_on(n):
+    least = NARROW_FROM_DEPTH.get(n, 300)
+    for k in (least - 1, least):
+        case = Case(13, n, k, "float32", "float8_e4m3fn", "channel")
+        case.draw_arrays()
+        expected = product_in_order(wide(case.a), case.codes, case.scale, "channel")
+        for name in EXACT_SETS:
+            fb.set_isa(name)
+            assert_same_bits(case.a @ case.pack()[0], expected)
 
 
 @needs_an_exact_set

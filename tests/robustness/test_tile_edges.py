@@ -104,6 +104,14 @@ def test_rows_of_out_that_lie_end_to_end_leave_what_follows_them(isa, rng, k):
             assert np.count_nonzero(frame == POISON) == 32, f"{m}x{n}"
 
 
+@pytest.mark.parametrize("k", range(1, 10))
+def test_a_k_of_a_few_takes_each_columns_scale(isa, rng, k):
+    for m, n in itertools.product([6, 23, 70], [5, 16, 40, 75]):
+        a, b, scale = small_integers(rng, (m, k)), small_integers(rng, (k, n)), np.arange(1.0, n + 1)
+        packed = fb.pack_quantized(b.astype(dtype_of("float8_e4m3fn")), scale)
+        assert_array_equal(a @ packed, wide(a) @ (wide(b) * scale), err_msg=f"{m}x{n}")
+
+
 @pytest.mark.parametrize("k", [1, 4, 7])
 def test_a_chain_that_underflows_to_minus_zero_gives_plus_zero(isa, k):
     """It is added to sums that start at +0, whichever kernel takes it."""
