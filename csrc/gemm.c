@@ -44,22 +44,33 @@ typedef struct {
     const fb_product *product;
     fb_plan plan;
     bool is_repeat;
-    /* The counter is the only thing that threads write, so it has a cache line to itself. */
+    /* The counters are all that threads write, so they have a cache line to themselves. */
     char gap_before[128];
-    fb_atomic next_unit;
+    fb_atomic has_first, units_left, units_from_end;
     char gap_after[128];
 } shared_job;
 
+/* The first thread to come works from the start, and the others from the end. So a thread tends to keep its
+ * rows from task to task, and from call to call the weights and the part of `out` that its cache holds. */
 static void run_tasks(void *context, void *scratch) {
     shared_job *job = context;
     const fb_plan plan = job->plan;
     const fb_product product = *job->product;
     fb_worker worker = {
         .set = job->set, .product = &product, .scratch = scratch, .is_repeat = job->is_repeat};
-    for (int64_t unit; (unit = fb_atomic_peek(&job->next_unit)) < plan.units;) {
-        const int64_t units = fb_task_units(&plan, unit);
-        if (fb_atomic_replace(&job->next_unit, unit, unit + units))
-            run_task(&worker, &plan, unit, units);
+    const bool is_first = plan.threads == 1 || !fb_atomic_exchange(&job->has_first, 1);
+    for (int64_t left, from_start = 0; (left = fb_atomic_peek(&job->units_left)) > 0;) {
+        const int64_t edge = is_first ? from_start : plan.units - fb_atomic_peek(&job->units_from_end);
+        const int64_t units = fb_claim_units(&plan, left, edge, is_first);
+        if (!fb_atomic_replace(&job->units_left, left, left - units))
+            continue;
+        const int64_t end =
+            is_first ? (from_start += units) : plan.units - fb_atomic_add(&job->units_from_end, units);
+        /* If another thread has moved the edge meanwhile, the units may lie in two blocks of rows. */
+        for (int64_t unit = end - units, next; unit < end; unit = next) {
+            next = fb_min(end, fb_round_up(unit + 1, plan.groups));
+            run_task(&worker, &plan, unit, next - unit);
+        }
     }
 }
 
@@ -92,7 +103,8 @@ bool fb_gemm(const fb_kernel_set *set, const fb_product *product) {
     job.product = product;
     job.plan = fb_plan_product(set, product);
     job.is_repeat = repeats_last_matrix(product->b);
-    job.next_unit = 0;
+    job.has_first = job.units_from_end = 0;
+    job.units_left = job.plan.units;
     if (product->team && job.plan.threads > 1)
         fb_team_run(product->team, run_tasks, &job, scratch, product->threads);
     else

@@ -13,30 +13,40 @@ enum {
     CHEAP_BLOCK_ROWS = 72,
     FREE_BLOCK_ROWS = 120, /* and with this many, for float32, it does not show */
     SHORT_BLOCK_ROWS = 48,
+    /* With a K of up to this, the time goes into writing `out`, which suits long runs. */
+    MOST_WRITING_DEPTH = 16,
 };
 
-/* With few rows the time goes into fetching the weights, which costs about two rows for each byte. */
+/* With few rows the time goes into fetching the weights, which costs about two rows for each byte.
+ * However short K is, writing `out` costs about as much as three k. */
 static double work_of(const fb_product *product) {
     const fb_matrix *b = product->b;
     double rows = (double)fb_max(product->a.rows, 2 * fb_formats[b->type].size);
-    return rows * (double)(b->is_narrow ? b->n + 1 : fb_round_up(b->n, FB_PANEL)) * (double)b->k;
+    return rows * (double)(b->is_narrow ? b->n + 1 : fb_round_up(b->n, FB_PANEL)) * (double)fb_max(b->k, 3);
 }
 
 /* Rows are cut further only if the columns alone give the threads too few units. */
-static int64_t row_blocks_for_threads(int64_t rows, int64_t groups, int threads) {
+static int64_t row_blocks_for_threads(int64_t rows, int64_t groups, int cheap_rows, int threads) {
     const int64_t needed = fb_ceil_div(threads, groups);
     const int64_t wanted = fb_ceil_div((int64_t)UNITS_PER_THREAD * threads, groups);
-    return needed * fb_max(1, fb_min(wanted, rows / CHEAP_BLOCK_ROWS) / needed);
+    return needed * fb_max(1, fb_min(wanted, rows / cheap_rows) / needed);
 }
 
 /* Tall blocks read the weights less often. But float32 needs no decoding, so reading it again can be cheaper
- * than keeping sums between slabs. With few columns the time goes into reading `a`, which suits few rows. */
-static int64_t most_block_rows(const fb_matrix *b, int64_t slab_floats) {
+ * than keeping sums between slabs. With few columns the time goes into reading `a`, which suits few rows.
+ * That is worth decoding more often for only if they are long, and come from memory. */
+static int64_t most_block_rows(const fb_matrix *b, int64_t rows, int64_t slab_floats) {
     const int64_t tallest = fb_min(slab_floats / FB_CHUNK, FB_MAX_BLOCK_ROWS);
-    if (b->type != FB_FLOAT32 || b->k <= FB_CHUNK || b->is_narrow)
+    if (b->k <= FB_CHUNK || b->is_narrow)
         return tallest;
-    if (b->n <= 2 * FB_PANEL && b->k * fb_round_up(b->n, FB_PANEL) * 4 <= fb_cpu.l2_bytes / 2)
+    const int size = fb_formats[b->type].size;
+    const bool has_few_columns =
+        b->n <= 2 * FB_PANEL && b->k * fb_round_up(b->n, FB_PANEL) * size <= fb_cpu.l2_bytes / 2;
+    if (has_few_columns &&
+        (size == 4 || (b->k > 8 * FB_CHUNK && rows > fb_div(fb_cpu.l2_bytes * 3 / 2, b->k))))
         return SHORT_BLOCK_ROWS;
+    if (size < 4)
+        return tallest;
     const int64_t with_all_of_k = fb_div(slab_floats, fb_round_up(b->k, FB_CHUNK));
     return with_all_of_k >= FREE_BLOCK_ROWS ? fb_min(with_all_of_k, tallest) : tallest;
 }
@@ -56,13 +66,19 @@ fb_plan fb_plan_product(const fb_kernel_set *set, const fb_product *product) {
     /* The slab gets half of L2; weights and sums stream through the rest. */
     const int64_t slab_floats = fb_min(fb_max(fb_cpu.l2_bytes / 8, 32 * 1024), FB_SLAB_FLOATS);
     const int64_t most_rows =
-        fb_div(most_block_rows(product->b, slab_floats), set->tile_rows) * set->tile_rows;
+        fb_div(most_block_rows(product->b, rows, slab_floats), set->tile_rows) * set->tile_rows;
     int64_t row_blocks = fb_ceil_div(rows, most_rows);
+    const bool mostly_writes = product->b->k <= MOST_WRITING_DEPTH;
+    const int64_t run_groups = mostly_writes ? fb_min(plan.groups, FB_MAX_GROUP / FB_GROUP) : 1;
     if (plan.threads > 1)
-        row_blocks = fb_max(row_blocks, row_blocks_for_threads(rows, plan.groups, plan.threads));
+        row_blocks =
+            fb_max(row_blocks,
+                   row_blocks_for_threads(rows, fb_div(plan.groups, run_groups),
+                                          mostly_writes ? SHORT_BLOCK_ROWS : CHEAP_BLOCK_ROWS, plan.threads));
     plan.block_rows = (int)fb_min(rows, fb_round_up(fb_ceil_div(rows, row_blocks), set->tile_rows));
     plan.units = fb_ceil_div(rows, plan.block_rows) * plan.groups;
     plan.threads = (int)fb_min(plan.threads, plan.units);
+    plan.least_groups = fb_min(run_groups, fb_div(plan.units, plan.threads));
     const int64_t slab_elements = slab_floats * (fb_takes_dot(set, product) ? 2 : 1);
     plan.slab_depth = (int)fb_div(slab_elements / FB_CHUNK, plan.block_rows) * FB_CHUNK;
 
@@ -77,9 +93,9 @@ fb_plan fb_plan_product(const fb_kernel_set *set, const fb_product *product) {
 }
 
 /* Tasks shrink as work runs out: large ones load `a` less often, and small ones let all finish together. */
-int64_t fb_task_units(const fb_plan *plan, int64_t first_unit) {
-    const int64_t share =
-        plan->threads == 1 ? plan->units : fb_ceil_div(plan->units - first_unit, 2 * plan->threads);
-    const int64_t end_of_block = (fb_div(first_unit, plan->groups) + 1) * plan->groups;
-    return fb_min(fb_min(share, plan->most_groups), end_of_block - first_unit);
+int64_t fb_claim_units(const fb_plan *plan, int64_t left, int64_t edge, bool goes_forward) {
+    const int64_t share = plan->threads == 1 ? left : fb_ceil_div(left, 2 * plan->threads);
+    const int64_t to_next_block = fb_round_up(edge + goes_forward, plan->groups) - edge;
+    const int64_t in_block = goes_forward ? to_next_block : plan->groups - to_next_block;
+    return fb_min(fb_min(fb_max(share, plan->least_groups), plan->most_groups), fb_min(in_block, left));
 }

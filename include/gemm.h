@@ -30,17 +30,18 @@ enum {
 /* Work is dealt out in units of `block_rows` by FB_GROUP panels, numbered along the rows of `out`. */
 typedef struct {
     int block_rows;
-    int64_t groups;      /* units across */
-    int64_t units;       /* in all */
-    int64_t most_groups; /* in one task */
+    int64_t groups;                    /* units across */
+    int64_t units;                     /* in all */
+    int64_t least_groups, most_groups; /* in one task; the end of a block may cut it shorter */
     int slab_depth;
     int threads;
     bool is_brief;
 } fb_plan;
 
 fb_plan fb_plan_product(const fb_kernel_set *set, const fb_product *product);
-/* The size of the task that starts at a unit. It stays within one block of rows. */
-int64_t fb_task_units(const fb_plan *plan, int64_t first_unit);
+/* How many of the units that are `left` make the next task, which lies on one side of unit `edge`'s start
+ * and within one block of rows. */
+int64_t fb_claim_units(const fb_plan *plan, int64_t left, int64_t edge, bool goes_forward);
 
 typedef struct {
     float widened[FB_WIDENED_SLICES * (FB_SLICE_FLOATS + FB_SLICE_FLOATS / 64)]; /* staggered */

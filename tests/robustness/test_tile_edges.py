@@ -278,3 +278,12 @@ def test_a_freed_matrix_leaves_nothing_in_the_next(isa, rng, shape):
     packed = fb.pack(codes)
     assert_same_bits(packed.codes(), codes)
     assert_array_equal(np.ones(shape[0]) @ packed, wide(codes).sum(axis=0))
+
+
+@pytest.mark.parametrize("k", [2, 16, 17, 300])
+@pytest.mark.parametrize(("m", "n"), [(5, 70_000), (100, 3300), (601, 701), (2000, 150)])
+def test_threads_that_work_from_both_ends_add_to_each_element_once(rng, m, n, k):
+    a, b, old = (small_integers(rng, shape) for shape in [(m, k), (k, n), (m, n)])
+    packed, expected = fb.pack(b), wide(a) @ wide(b) + wide(old)
+    for threads in (2, 3, 16):
+        assert_array_equal(fb.packed_gemm(a, packed, beta=1, out=old.copy(), threads=threads), expected)
