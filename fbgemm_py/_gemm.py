@@ -52,14 +52,16 @@ def packed_gemm(
     is not zero. `precision="bfloat16"` permits rounding `a` and using the CPU's bfloat16 instructions.
     `threads` defaults to `get_num_threads()`. The GIL is released.
     """
-    is_plain = out is None and activation is None and out_dtype is None and threads is None
+    is_plain = out is None and out_dtype is None and threads is None
     if is_plain and alpha is _ONE and beta is _ZERO and precision is _FULL and type(a) is ndarray:
         try:
-            if bias is None:
+            if bias is None and activation is None:
                 return gemm(a, b._native)
-            if type(bias) is ndarray:
+            if type(bias) is ndarray and activation is None:
                 return gemm(a, b._native, None, 0, bias)
-        except (AttributeError, TypeError, ValueError):
+            if type(bias) is ndarray or bias is None:
+                return gemm(a, b._native, None, 0, bias, alpha, beta, _ACTIVATIONS[activation])
+        except (AttributeError, KeyError, TypeError, ValueError):
             pass  # the long way converts the arguments, or explains what is wrong with them
 
     if not isinstance(b, PackedMatrix):
