@@ -24,9 +24,10 @@ static void restore_nan_columns(const fb_matrix *b, fb_rows sums, int rows, int6
 }
 
 static void finish(const fb_worker *worker, fb_rows sums, const float *bias, fb_rows result, int rows,
-                   int panels) {
+                   int panels, int edge_cols) {
     const fb_product *product = worker->product;
-    const fb_epilogue epilogue = {sums, result, bias, product->alpha, product->beta, product->activation};
+    const fb_epilogue epilogue = {sums,     result, bias, product->alpha, product->beta, product->activation,
+                                  edge_cols};
     worker->set->finish(&epilogue, rows, panels);
 }
 
@@ -39,7 +40,7 @@ void fb_finish_in_scratch(const fb_worker *worker, fb_rows sums, const float *bi
         memset(result, 0, (size_t)(rows * width) * sizeof *result);
         fb_read_window(worker->set, out, window, FB_READ_NEAREST, result, stride);
     }
-    finish(worker, sums, bias, (fb_rows){result, width}, rows, panels);
+    finish(worker, sums, bias, (fb_rows){result, width}, rows, panels, 0);
     if (out->type != FB_FLOAT32)
         worker->set->encode(out->type, false, result, rows * width, result);
     fb_write_window(out, window, result, stride);
@@ -51,9 +52,12 @@ void fb_finish_tile(const fb_worker *worker, fb_rows sums, const float *bias, in
     if (product->b->has_nan)
         restore_nan_columns(product->b, sums, rows, panel, panels);
     const int direct = fb_direct_panels(product, panel, panels), rest = panels - direct;
-    if (direct)
-        finish(worker, sums, bias, fb_out_rows(&product->out, row, panel), rows, direct);
-    if (!rest)
+    const bool masks_edge =
+        rest && worker->set->has_masks && product->beta == 0 && fb_view_has_float_rows(&product->out);
+    if (direct || masks_edge)
+        finish(worker, sums, bias, fb_out_rows(&product->out, row, panel), rows, direct,
+               masks_edge ? fb_columns_in(product, panel + direct, 1) : 0);
+    if (!rest || masks_edge)
         return;
     sums.data += direct * FB_PANEL;
     const fb_window window = {row, (panel + direct) * FB_PANEL, rows,

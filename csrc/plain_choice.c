@@ -29,6 +29,12 @@ static bool suits_lone_tile(const fb_worker *worker, int rows) {
     return rows <= FB_MAX_ROWS && b->n <= 2 * FB_PANEL && b->k > FB_CHUNK && b->k % FB_STEP == 0;
 }
 
+/* Several tiles lose more at a ragged edge than so few weights take to fetch and widen. */
+static bool is_small_and_ragged(const fb_matrix *b, int rows) {
+    return b->n % FB_PANEL && rows > FB_MAX_ROWS &&
+           b->k * b->n * fb_formats[b->type].size <= 1024 * fb_min(rows, 128);
+}
+
 /* What the plain kernel saves on each tile shows if K or N is small. It must make up for weights that are not
  * prefetched, and are widened beforehand. */
 bool fb_suits_plain_kernel(const fb_worker *worker, int rows) {
@@ -38,6 +44,8 @@ bool fb_suits_plain_kernel(const fb_worker *worker, int rows) {
         return false;
     if (b->type == FB_FLOAT32 && is_cached(worker, rows) && !suits_lone_tile(worker, rows))
         return true;
-    return (b->grid_rows <= 1 || fb_scales_each_weight(b)) && short_side < FB_CHUNK &&
-           short_side <= rows + (b->type == FB_FLOAT32 ? 8 : 0);
+    if (b->grid_rows > 1 && !fb_scales_each_weight(b))
+        return false;
+    return is_small_and_ragged(b, rows) ||
+           (short_side < FB_CHUNK && short_side <= rows + (b->type == FB_FLOAT32 ? 8 : 0));
 }

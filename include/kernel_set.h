@@ -182,6 +182,7 @@ typedef struct {
     const float *bias;    /* FB_PANEL for each panel, or NULL */
     float alpha, beta;
     fb_activation activation;
+    int edge_cols; /* of one more panel, which is ragged; 0 unless the set has masks and beta is 0 */
 } fb_epilogue;
 
 struct fb_kernel_set {

@@ -87,17 +87,19 @@ FB_INLINE void activate(fb_activation activation, int count, vec x[]) {
     EACH_VECTOR x[i] = vec_sub(relu(x[i]), vec_mul(t[i], tail[i]));
 }
 
-FB_INLINE void finish_panels(fb_activation activation, int count, const fb_epilogue *e, int row, int panel) {
+/* `cols` is for store_columns. */
+FB_INLINE void finish_panels(fb_activation activation, int count, int cols, const fb_epilogue *e, int row,
+                             int panel) {
     const float *sums = row_at(e->sums, row, panel);
     float *result = row_at(e->result, row, panel);
     vec x[IN_STEP];
     EACH_VECTOR x[i] = vec_mul(vec_load(sums + FB_PANEL * i), vec_splat(e->alpha));
-    if (e->beta != 0)
+    if (e->beta != 0 && !cols)
         EACH_VECTOR x[i] = vec_fma_scalar(e->beta, vec_load(result + FB_PANEL * i), x[i]);
     if (e->bias)
         EACH_VECTOR x[i] = vec_add(x[i], vec_load(e->bias + FB_PANEL * (panel + i)));
     activate(activation, count, x);
-    EACH_VECTOR vec_store(result + FB_PANEL * i, x[i]);
+    EACH_VECTOR store_columns(result + FB_PANEL * i, cols, x[i]);
 }
 
 FB_INLINE void finish_with(fb_activation activation, const fb_epilogue *epilogue, int rows, int panels) {
@@ -105,10 +107,14 @@ FB_INLINE void finish_with(fb_activation activation, const fb_epilogue *epilogue
     for (int row = 0; row < rows; row++) {
         int panel = 0;
         for (; IN_STEP > 1 && panel + IN_STEP <= panels; panel += IN_STEP)
-            finish_panels(activation, IN_STEP, &e, row, panel);
+            finish_panels(activation, IN_STEP, 0, &e, row, panel);
         for (; panel < panels; panel++)
-            finish_panels(activation, 1, &e, row, panel);
+            finish_panels(activation, 1, 0, &e, row, panel);
     }
+#ifdef HAS_MASKS
+    for (int row = 0; e.edge_cols && row < rows; row++)
+        finish_panels(activation, 1, e.edge_cols, &e, row, panels);
+#endif
 }
 
 static void finish(const fb_epilogue *epilogue, int rows, int panels) {
