@@ -42,6 +42,7 @@ ONLY_CLANG_CL_NEEDS = {"avx512_bf16": ["-mavx512vbmi", "-mavx512bf16"]}
 
 MULTIPLY = re.compile(r"v(fmadd|dpbf16)|fmla")
 STORE = re.compile(r"vmov\w+\s+%[xyz]mm\d+, .*\(|st[rpu]\w*\s+[qds]\d")
+X86_STORE_OFF_THE_STACK = re.compile(r"vmov\w+\s+%[xyz]mm\d+, [^(]*\((?!%r[sb]p\))")
 CONVERSION_FROM_MEMORY = re.compile(r"vcvtph2ps\s+[^%]*\(")
 BRANCH = re.compile(r"(?:j\w+|b\.?(?:ne|eq|lt|gt|le|ge|lo|hi)?|[ct]bn?z)\s+(?:.*, )?(\.L\w+)")
 WIDENING_ROWS = 4
@@ -63,8 +64,8 @@ class Loop(NamedTuple):
     def spills(self):
         """Stores, apart from those of staged halves, of a widening tile's operands, and of shallow sums."""
         stores = self.count(STORE)
-        if self.decoder in ("shallow", "plain"):  # it adds zero to each sum, and may be inlined
-            stores -= self.count("vaddps")
+        if self.decoder in ("shallow", "plain"):  # the first may be inlined in the second
+            stores -= self.count(X86_STORE_OFF_THE_STACK)
         if "_HALF" in self.decoder:  # each store serves two conversions
             stores -= self.count(CONVERSION_FROM_MEMORY) // 2
         if self.decoder.endswith("_and_widen"):  # Arm's `stp` keeps two
