@@ -58,7 +58,7 @@ static bool suits_squares(const fb_product *product) {
 
 static void add_piece(const fb_worker *worker, fb_window window, fb_runs columns, float *sums, int width) {
     const fb_product *product = worker->product;
-    const bool is_far = product->a.rows > fb_div(fb_cpu.l2_bytes / 4, product->b->k);
+    const bool is_far = 4.0 * (double)product->a.rows * (double)product->b->k > (double)fb_cpu.l2_bytes;
     while (window.rows > 0) {
         const fb_runs a = load_rows(worker, window, width);
         const bool is_tall = a.count >= product->b->n;

@@ -71,7 +71,7 @@ CASES = [
     ),
     *(
         Case("threads small", *shape, _THREADED)
-        for shape in [(1, 256, 256), (1, 512, 512), (4, 768, 768), (32, 128, 256)]
+        for shape in [(1, 256, 256), (1, 512, 512), (4, 768, 768), (32, 128, 256), (512, 512, 8)]
     ),
     Case("threads small", 1, 4096, 4096, _THREADED, cold=True),
 ]

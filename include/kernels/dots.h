@@ -57,7 +57,7 @@ FB_INLINE void add_totals(const tile_row *c, dot_places at, float *sums) {
 FB_INLINE void prefetch_runs(dot_runs a, ptrdiff_t k) {
     if (!LOADS_WHOLE_LINES)
         return;
-    const uintptr_t ahead = k * sizeof(float) + 256;
+    const uintptr_t ahead = k * sizeof(float) + 512;
     prefetch((uintptr_t)a.r0 + ahead);
     prefetch((uintptr_t)a.r1 + ahead);
     prefetch((uintptr_t)a.r2 + ahead);
