@@ -12,7 +12,7 @@ enum {
 typedef char
     columns_fit_in_scratch[FB_MOST_NARROW_COLUMNS * STRIDE <= sizeof((fb_gemm_scratch *)0)->widened / 4 ? 1
                                                                                                         : -1];
-typedef char sums_fit_one_epilogue[FB_MAX_BLOCK_ROWS * FB_MOST_NARROW_COLUMNS <= FB_TILE_FLOATS ? 1 : -1];
+typedef char sums_fit_one_epilogue[FB_MAX_BLOCK_ROWS * FB_PANEL <= FB_TILE_FLOATS ? 1 : -1];
 
 static fb_runs load_columns(const fb_worker *worker, int first, int count, int64_t k, int depth) {
     const fb_matrix *b = worker->product->b;

@@ -280,7 +280,7 @@ def test_a_freed_matrix_leaves_nothing_in_the_next(isa, rng, shape):
     assert_array_equal(np.ones(shape[0]) @ packed, wide(codes).sum(axis=0))
 
 
-@pytest.mark.parametrize("k", [2, 16, 17, 300])
+@pytest.mark.parametrize("k", [0, 2, 16, 17, 300])
 @pytest.mark.parametrize(("m", "n"), [(5, 70_000), (100, 3300), (601, 701), (2000, 150)])
 def test_threads_that_work_from_both_ends_add_to_each_element_once(rng, m, n, k):
     a, b, old = (small_integers(rng, shape) for shape in [(m, k), (k, n), (m, n)])
