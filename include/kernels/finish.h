@@ -104,9 +104,11 @@ FB_INLINE void finish_panels(fb_activation activation, int count, int cols, cons
 
 FB_INLINE void finish_with(fb_activation activation, const fb_epilogue *epilogue, int rows, int panels) {
     const fb_epilogue e = *epilogue; /* a copy, which no store can alias */
+    /* Tiles of a row or two run at a higher clock on Ice Lake, which so dense a burst would lose them. */
+    const bool is_in_step = IN_STEP > 1 && rows > 2;
     for (int row = 0; row < rows; row++) {
         int panel = 0;
-        for (; IN_STEP > 1 && panel + IN_STEP <= panels; panel += IN_STEP)
+        for (; is_in_step && panel + IN_STEP <= panels; panel += IN_STEP)
             finish_panels(activation, IN_STEP, 0, &e, row, panel);
         for (; panel < panels; panel++)
             finish_panels(activation, 1, 0, &e, row, panel);
