@@ -104,7 +104,7 @@ FB_INLINE void finish_panels(fb_activation activation, int count, int cols, cons
 
 FB_INLINE void finish_with(fb_activation activation, const fb_epilogue *epilogue, int rows, int panels) {
     const fb_epilogue e = *epilogue; /* a copy, which no store can alias */
-    /* Tiles of a row or two run at a higher clock on Ice Lake, which so dense a burst would lose them. */
+    /* After a row or two, so dense a burst slows the whole product on Ice Lake, probably by its clock. */
     const bool is_in_step = IN_STEP > 1 && rows > 2;
     for (int row = 0; row < rows; row++) {
         int panel = 0;
