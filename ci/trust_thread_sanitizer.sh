@@ -1,12 +1,14 @@
 #!/usr/bin/env bash
-# The pool and the allocator under ThreadSanitizer.
+# The pool, the shares of its threads and the allocator under ThreadSanitizer.
 source "$(dirname "$0")/native_build.sh"
 
 flags=(-gline-tables-only -fsanitize=thread)
 compile_core objects generic clang-19 "${flags[@]}"
-clang-19 "${C_FLAGS[@]}" "${flags[@]}" tests/native/pool_races.c objects/*.o -lm -o pool_races
 export TSAN_OPTIONS=halt_on_error=1
-./pool_races
+for program in pool_races share_claims; do
+    clang-19 "${C_FLAGS[@]}" "${flags[@]}" "tests/native/$program.c" objects/*.o -lm -o "$program"
+    "./$program"
+done
 
 if ./pool_races --race-on-purpose 2>report || ! grep -q 'ThreadSanitizer: data race' report; then
     echo "ThreadSanitizer missed a deliberate race, so its silence means nothing" >&2

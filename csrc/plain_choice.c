@@ -14,7 +14,7 @@ static bool suits_stacks(const fb_worker *worker) {
 /* Float32 that fits in L2 is there if it was just used. If it is very small, that is likely anyway, and with
  * many rows a miss costs little. */
 static bool is_cached(const fb_worker *worker, int rows) {
-    const int64_t bytes = worker->product->b->k * worker->product->b->n * 4;
+    const int64_t bytes = fb_weight_bytes(worker->product->b);
     return worker->is_repeat ? bytes <= fb_cpu.l2_bytes * 3 / 4 : bytes <= fb_cpu.l2_bytes / 8 && rows >= 24;
 }
 
@@ -31,8 +31,7 @@ static bool suits_lone_tile(const fb_worker *worker, int rows) {
 
 /* Several tiles lose more at a ragged edge than so few weights take to fetch and widen. */
 static bool is_small_and_ragged(const fb_matrix *b, int rows) {
-    return b->n % FB_PANEL && rows > FB_MAX_ROWS &&
-           b->k * b->n * fb_formats[b->type].size <= 1024 * fb_min(rows, 128);
+    return b->n % FB_PANEL && rows > FB_MAX_ROWS && fb_weight_bytes(b) <= 1024 * fb_min(rows, 128);
 }
 
 /* What the plain kernel saves on each tile shows if K or N is small. It must make up for weights that are not

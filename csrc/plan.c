@@ -51,51 +51,53 @@ static int64_t most_block_rows(const fb_matrix *b, int64_t rows, int64_t slab_fl
     return with_all_of_k >= FREE_BLOCK_ROWS ? fb_min(with_all_of_k, tallest) : tallest;
 }
 
-fb_plan fb_plan_product(const fb_kernel_set *set, const fb_product *product) {
-    const int64_t rows = product->a.rows;
-    const double work = work_of(product);
-    fb_plan plan = {
-        .groups = fb_ceil_div(product->b->n, FB_GROUP * FB_PANEL),
-        .threads = product->threads,
-        .is_brief = work < BRIEF_WORK,
-    };
+static int threads_for(double work, int most) {
     const double work_per_thread = fb_cpu.has_distant_cores ? WORK_PER_DISTANT_THREAD : WORK_PER_THREAD;
-    if (work < work_per_thread * plan.threads)
-        plan.threads = (int)fb_max(1, (int64_t)(work / work_per_thread));
+    return work < work_per_thread * most ? (int)fb_max(1, (int64_t)(work / work_per_thread)) : most;
+}
+
+/* If a thread's weights are a little too many for L2, each has left it by the time that its turn comes again.
+ * Starting where the last product ended finds some there. That shows only if fetching them is the limit, and
+ * if shares are so long that few units change hands. */
+static bool alternating_pays(const fb_product *product, const fb_split *split) {
+    const int size = fb_formats[product->b->type].size;
+    const int64_t bytes = fb_div(fb_weight_bytes(product->b), split->threads);
+    return size > 1 && product->a.rows <= 2 * size && bytes > fb_cpu.l2_bytes * 3 / 4 &&
+           bytes <= fb_cpu.l2_bytes * 8 && (split->threads == 1 || split->groups >= 4 * split->threads);
+}
+
+fb_plan fb_plan_product(const fb_kernel_set *set, const fb_product *product, bool is_repeat) {
+    const fb_matrix *b = product->b;
+    const int64_t rows = product->a.rows, groups = fb_ceil_div(b->n, FB_GROUP * FB_PANEL);
+    const double work = work_of(product);
+    const int threads = threads_for(work, product->threads);
 
     /* The slab gets half of L2; weights and sums stream through the rest. */
     const int64_t slab_floats = fb_min(fb_max(fb_cpu.l2_bytes / 8, 32 * 1024), FB_SLAB_FLOATS);
-    const int64_t most_rows =
-        fb_div(most_block_rows(product->b, rows, slab_floats), set->tile_rows) * set->tile_rows;
+    const int64_t most_rows = fb_div(most_block_rows(b, rows, slab_floats), set->tile_rows) * set->tile_rows;
     int64_t row_blocks = fb_ceil_div(rows, most_rows);
-    const bool mostly_writes = product->b->k <= MOST_WRITING_DEPTH;
-    const int64_t run_groups = mostly_writes ? fb_min(plan.groups, FB_MAX_GROUP / FB_GROUP) : 1;
-    if (plan.threads > 1)
+    const bool mostly_writes = b->k <= MOST_WRITING_DEPTH;
+    const int64_t run_groups = mostly_writes ? fb_min(groups, FB_MAX_GROUP / FB_GROUP) : 1;
+    const int cheap_rows = mostly_writes ? SHORT_BLOCK_ROWS : CHEAP_BLOCK_ROWS;
+    if (threads > 1)
         row_blocks =
-            fb_max(row_blocks,
-                   row_blocks_for_threads(rows, fb_div(plan.groups, run_groups),
-                                          mostly_writes ? SHORT_BLOCK_ROWS : CHEAP_BLOCK_ROWS, plan.threads));
+            fb_max(row_blocks, row_blocks_for_threads(rows, fb_div(groups, run_groups), cheap_rows, threads));
+
+    fb_plan plan = {.split = {.groups = groups, .most_groups = groups}, .is_brief = work < BRIEF_WORK};
     plan.block_rows = (int)fb_min(rows, fb_round_up(fb_ceil_div(rows, row_blocks), set->tile_rows));
-    plan.units = fb_ceil_div(rows, plan.block_rows) * plan.groups;
-    plan.threads = (int)fb_min(plan.threads, plan.units);
-    plan.least_groups = fb_min(run_groups, fb_div(plan.units, plan.threads));
     const int64_t slab_elements = slab_floats * (fb_takes_dot(set, product) ? 2 : 1);
     plan.slab_depth = (int)fb_div(slab_elements / FB_CHUNK, plan.block_rows) * FB_CHUNK;
 
-    /* Between slabs, the sums of a whole task wait in scratch. */
-    plan.most_groups = plan.groups;
-    if (product->b->k > plan.slab_depth) {
-        const int64_t tasks_across =
-            fb_ceil_div(plan.groups, FB_SUMS_FLOATS / (FB_GROUP * FB_PANEL) / plan.block_rows);
-        plan.most_groups = fb_ceil_div(plan.groups, tasks_across);
+    fb_split *split = &plan.split;
+    split->units = fb_ceil_div(rows, plan.block_rows) * groups;
+    split->threads = (int)fb_min(threads, split->units);
+    split->least_groups = fb_min(run_groups, fb_div(split->units, split->threads));
+    if (b->k > plan.slab_depth) { /* between slabs, the sums of a whole task wait in scratch */
+        const int64_t fitting_groups = FB_SUMS_FLOATS / (FB_GROUP * FB_PANEL) / plan.block_rows;
+        split->most_groups = fb_ceil_div(groups, fb_ceil_div(groups, fitting_groups));
+    } else if (is_repeat && alternating_pays(product, split)) {
+        plan.alternates = true; /* a task always runs forward, so they must be short */
+        split->most_groups = fb_ceil_div(groups * (fb_cpu.l2_bytes / 4), fb_weight_bytes(b));
     }
     return plan;
-}
-
-/* Tasks shrink as work runs out: large ones load `a` less often, and small ones let all finish together. */
-int64_t fb_claim_units(const fb_plan *plan, int64_t left, int64_t edge, bool goes_forward) {
-    const int64_t share = plan->threads == 1 ? left : fb_ceil_div(left, 2 * plan->threads);
-    const int64_t to_next_block = fb_round_up(edge + goes_forward, plan->groups) - edge;
-    const int64_t in_block = goes_forward ? to_next_block : plan->groups - to_next_block;
-    return fb_min(fb_min(fb_max(share, plan->least_groups), plan->most_groups), fb_min(in_block, left));
 }

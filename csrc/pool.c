@@ -32,10 +32,12 @@ static FB_CACHE_ALIGNED struct {
     fb_atomic busy; /* the holder may use the rest of this group and write to `offer` */
     int workers;
     int64_t last_job_end;
+    fb_atomic started; /* the exception: each worker counts itself once */
 } owner;
 
 static FB_CACHE_ALIGNED struct {
-    fb_atomic seats;
+    fb_atomic seats; /* latecomers take it below 0 */
+    bool seats_everyone;
     fb_job *job;
     void *context;
     float_mode mode;
@@ -83,14 +85,16 @@ static void wake(fb_condition condition, int64_t count) {
 static void wake_helpers(int64_t free_seats) { wake(FB_WORK_OFFERED, fb_min(free_seats, 2)); }
 
 void fb_pool_work(void *scratch) {
+    const int number = (int)fb_atomic_add(&owner.started, 1) + 1;
     for (;;) {
         await(&offer.seats, 1, FB_WORK_OFFERED);
-        int64_t seats = fb_atomic_peek(&offer.seats);
-        if (seats < 1 || !fb_atomic_replace(&offer.seats, seats, seats - 1))
+        /* Unlike a comparison and exchange, this never has to be tried again when many come at once. */
+        const int64_t seats = fb_atomic_peek(&offer.seats) > 0 ? fb_atomic_add(&offer.seats, -1) : 0;
+        if (seats < 1)
             continue;
         wake_helpers(seats - 1);
         set_float_mode(&offer.mode);
-        offer.job(offer.context, scratch);
+        offer.job(offer.context, offer.seats_everyone ? number : (int)seats, scratch);
         fb_atomic_add(&progress.finished, 1);
         wake(FB_WORK_DONE, 1);
     }
@@ -112,11 +116,12 @@ static void hire(int workers) {
 
 void fb_pool_run(fb_job *job, void *context, void *scratch, int threads, bool brief) {
     if (threads < 2 || !fb_atomic_replace(&owner.busy, 0, 1)) {
-        job(context, scratch);
+        job(context, 0, scratch);
         return;
     }
     hire(threads - 1);
     int64_t seats = fb_min(threads - 1, owner.workers);
+    offer.seats_everyone = seats == owner.workers;
     offer.job = job;
     offer.context = context;
     get_float_mode(&offer.mode);
@@ -126,9 +131,9 @@ void fb_pool_run(fb_job *job, void *context, void *scratch, int threads, bool br
     if (!brief || fb_os_nanoseconds() - owner.last_job_end < SPIN_NANOSECONDS)
         wake_helpers(seats);
 
-    job(context, scratch);
+    job(context, 0, scratch);
 
-    int64_t joined = seats - fb_atomic_exchange(&offer.seats, 0);
+    int64_t joined = seats - fb_max(fb_atomic_exchange(&offer.seats, 0), 0);
     while (fb_atomic_load(&progress.finished) < joined)
         await(&progress.finished, joined, FB_WORK_DONE);
     owner.last_job_end = fb_os_nanoseconds();
@@ -139,32 +144,34 @@ typedef struct {
     fb_job *job;
     void *context;
     float_mode mode;
-    fb_atomic callers_scratch; /* the first to arrive takes it, so the job is done even if memory runs out */
+    void *callers_scratch; /* the first to arrive takes it, so the job is done even if memory runs out */
+    fb_atomic arrived;
 } team_job;
 
 static void join_team_job(void *data) {
     team_job *shared = data;
-    void *lent = (void *)(intptr_t)fb_atomic_exchange(&shared->callers_scratch, 0);
-    void *scratch = lent ? lent : fb_scratch_acquire();
+    const int number = (int)fb_atomic_add(&shared->arrived, 1);
+    void *scratch = number ? fb_scratch_acquire() : shared->callers_scratch;
     if (!scratch)
         return;
     float_mode own_mode;
     get_float_mode(&own_mode);
     set_float_mode(&shared->mode);
-    shared->job(shared->context, scratch);
+    shared->job(shared->context, number, scratch);
     set_float_mode(&own_mode);
-    if (!lent)
+    if (number)
         fb_scratch_release(scratch);
 }
 
 void fb_team_run(fb_team *team, fb_job *job, void *context, void *scratch, int threads) {
-    team_job shared = {.job = job, .context = context, .callers_scratch = (intptr_t)scratch};
+    team_job shared = {.job = job, .context = context, .callers_scratch = scratch};
     get_float_mode(&shared.mode);
     team(join_team_job, &shared, (unsigned)threads, 0);
 }
 
 void fb_pool_forget_workers(void) {
     owner.workers = 0;
+    fb_atomic_exchange(&owner.started, 0);
     fb_atomic_exchange(&offer.seats, 0);
     for (int condition = 0; condition < FB_CONDITION_COUNT; condition++)
         fb_atomic_exchange(&parked.count[condition], 0);

@@ -18,7 +18,7 @@ int fb_slice_depth(const fb_worker *worker, const fb_row_tiles *tiles) {
 static int fewest_panels(const fb_worker *worker, const fb_row_tiles *tiles) {
     const fb_matrix *b = worker->product->b;
     /* A narrow slice stays in L1 for a second tile, but would come from memory more slowly. */
-    const bool is_small = b->type == FB_FLOAT32 && b->n * b->k * 4 <= fb_cpu.l2_bytes;
+    const bool is_small = b->type == FB_FLOAT32 && fb_weight_bytes(b) <= fb_cpu.l2_bytes;
     return !worker->slab.is_plain && tiles->count <= (is_small ? 2 : 1)
                ? worker->set->tile_panels[tiles->heights[0]]
                : FB_GROUP;

@@ -1,6 +1,6 @@
 /* The parts of the GEMM driver. Its loops, from the outside in:
  *
- *     task    a block of rows by a block of panels; what a thread claims        (plan.c sizes it)
+ *     task    a block of rows by a block of panels; what a thread claims        (plan.c, shares.c)
  *     slab    as much of K as fits in L2 for the task's rows of `a`             (slab.c, pairs.c)
  *     group   the panels that are multiplied together                           (slice_size.c)
  *     slice   one FB_CHUNK of the group, or several if one tile has all rows    (slice.c prepares it)
@@ -12,6 +12,7 @@
 #ifndef FB_GEMM_H
 #define FB_GEMM_H
 
+#include "shares.h"
 #include "view.h"
 
 enum {
@@ -27,23 +28,19 @@ enum {
     FB_TILE_FLOATS = FB_MAX_ROWS * FB_MAX_GROUP * FB_PANEL,
 };
 
-/* Work is dealt out in units of `block_rows` by FB_GROUP panels, numbered along the rows of `out`. */
+/* Work is dealt out in units of `block_rows` by FB_GROUP panels. */
 typedef struct {
+    fb_split split;
     int block_rows;
-    int64_t groups;                    /* units across */
-    int64_t units;                     /* in all */
-    int64_t least_groups, most_groups; /* in one task; the end of a block may cut it shorter */
     int slab_depth;
-    int threads;
     bool is_brief;
+    bool alternates; /* it takes the units in the opposite order to the last time */
 } fb_plan;
 
-fb_plan fb_plan_product(const fb_kernel_set *set, const fb_product *product);
-/* How many of the units that are `left` make the next task, which lies on one side of unit `edge`'s start
- * and within one block of rows. */
-int64_t fb_claim_units(const fb_plan *plan, int64_t left, int64_t edge, bool goes_forward);
+fb_plan fb_plan_product(const fb_kernel_set *set, const fb_product *product, bool is_repeat);
 
 typedef struct {
+    fb_share shares[FB_MOST_SHARES]; /* only in the caller's, where all threads use them */
     float widened[FB_WIDENED_SLICES * (FB_SLICE_FLOATS + FB_SLICE_FLOATS / 64)]; /* staggered */
     float scales[FB_SCALE_ROWS * FB_PANEL];
     float raised_scales[FB_SCALE_ROWS * FB_PANEL];
@@ -83,6 +80,9 @@ typedef struct {
 } fb_worker;
 
 FB_INLINE bool fb_has_wide_tiles(const fb_kernel_set *set) { return set->tile_panels[set->tile_rows] > 1; }
+
+/* Without padding or scales. */
+FB_INLINE int64_t fb_weight_bytes(const fb_matrix *b) { return b->k * b->n * fb_formats[b->type].size; }
 
 /* Whether scales multiply each weight, as opposed to partial sums. */
 FB_INLINE bool fb_scales_each_weight(const fb_matrix *b) {

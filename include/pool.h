@@ -5,8 +5,10 @@
 #include "compiler.h"
 #include "fbgemm_py.h"
 
-/* Claims pieces of a job until none are left. It must do the whole job if nobody else turns up. */
-typedef void fb_job(void *context, void *scratch);
+/* Claims pieces of a job until none are left. It must do the whole job if nobody else turns up.
+ * Threads that run it at once have different numbers, from 0. While all workers have seats, each keeps its
+ * own. */
+typedef void fb_job(void *context, int thread, void *scratch);
 
 /* Runs `job` on the caller and on up to `threads - 1` workers, and returns when all who joined are done.
  * A `brief` job is over too soon to be worth waking a parked worker for. */

@@ -13,13 +13,15 @@ enum { CALLERS = 3, ROUNDS = 1500, PIECES = 12, MOST_THREADS = 6 };
 typedef struct {
     fb_atomic next, arrived;
     int quorum; /* nobody starts until this many have arrived */
-    int input, output[PIECES];
+    int input, output[PIECES], takers[MOST_THREADS];
 } numbering;
 
 static bool races_on_purpose;
 
-static void number_pieces(void *context, void *scratch) {
+static void number_pieces(void *context, int thread, void *scratch) {
     numbering *job = context;
+    CHECK(thread >= 0 && thread < MOST_THREADS);
+    job->takers[thread]++;
     int *own = scratch;
     *own = job->input;
     fb_atomic_add(&job->arrived, 1);
@@ -36,7 +38,10 @@ static void run_numbering(int round, int threads, int quorum, bool brief) {
     numbering job = {.quorum = quorum, .input = round};
     int scratch;
     fb_pool_run(number_pieces, &job, &scratch, threads, brief);
-    CHECK(job.arrived <= threads);
+    CHECK(job.arrived <= threads && job.takers[0] == 1);
+    /* Without a full quorum, a worker may be done in time to take a second seat. */
+    for (int thread = quorum == threads ? 1 : threads; thread < MOST_THREADS; thread++)
+        CHECK(job.takers[thread] == (thread < threads));
     for (int piece = 0; piece < PIECES; piece++)
         CHECK(job.output[piece] == round + piece);
 }

@@ -53,6 +53,19 @@ def test_far_more_threads_than_tiles():
         assert product.is_right(threads=1024)
 
 
+@pytest.mark.parametrize("name", ["float32", "bfloat16"])
+@pytest.mark.parametrize("rows, k, n", [(1, 300, 1501), (4, 1030, 1501), (3, 40, 50_003), (8, 700, 5003)])
+def test_repeated_products_add_each_column_once(isa, name, rows, k, n):
+    """Weights of a few times L2, whatever its size, which every other call walks backwards."""
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-4, 5, shape).astype(np.float32) for shape in [(rows, k), (k, n)])
+    packed, exact = fb.pack(b, name), a @ b
+    for threads in (1, 2, 3, 5):
+        out = np.zeros((rows, n), np.float32)
+        for calls in (1, 2, 3):
+            assert_array_equal(fb.packed_gemm(a, packed, beta=1, out=out, threads=threads), calls * exact)
+
+
 def test_many_python_threads_multiply_pack_and_cast_at_once(isa):
     shared = SharedProduct()
 
