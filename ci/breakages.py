@@ -46,6 +46,12 @@ BREAKAGES = [
         EDGES + "test_rows_of_out_that_lie_end_to_end_leave_what_follows_them",
     ),
     Breakage(
+        "quads drop an odd k",
+        "p->depth & 1",
+        "0",
+        "robustness/test_few_columns.py::test_sums_keep_the_stated_order",
+    ),
+    Breakage(
         "a stack starts each tile from the first one's sums",
         "rows * tile->addend.stride",
         "0",

@@ -77,6 +77,12 @@ static uint32_t amd_family(void) {
     return is_amd ? (signature >> 8 & 0xf) + (signature >> 20 & 0xff) : 0;
 }
 
+/* Its Xeons load only about 1.2 vectors of 512 bits in a cycle, even if they broadcast one float. */
+static bool is_ice_lake_xeon(void) {
+    const uint32_t family_and_model = cpuid(1, 0).eax & 0x0fff0ff0u;
+    return family_and_model == 0x606a0 || family_and_model == 0x606c0;
+}
+
 /* Leaf 4 is Intel's list of caches. The older leaves, which AMD has, can say 256 KiB for a Xeon's 1 MiB. */
 static int64_t data_cache_bytes(uint32_t level) {
     for (uint32_t index = 0; index < 8; index++) {
@@ -96,6 +102,7 @@ void fb_detect_cpu(void) {
     fb_cpu.slow_float16 = !amd_family();
     const bool is_ice_lake_or_later = !amd_family() && fb_cpu.features & FB_CPU_VBMI;
     fb_cpu.likes_many_streams = fb_cpu.slow_tables = is_ice_lake_or_later;
+    fb_cpu.slow_wide_loads = is_ice_lake_xeon();
     if (amd_family() == ZEN_3_AND_4 && fb_cpu.features & FB_CPU_AVX512) {
         fb_cpu.shifts_beat_tables = fb_cpu.has_distant_cores = true;
         fb_cpu.l2_bytes_in_flight = 8192;

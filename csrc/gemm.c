@@ -5,7 +5,9 @@
 #include "pool.h"
 
 typedef char scratch_is_large_enough[sizeof(fb_gemm_scratch) <= FB_SCRATCH_BYTES ? 1 : -1];
-typedef char a_group_of_sums_fits[FB_MAX_BLOCK_ROWS * FB_MAX_GROUP * FB_PANEL <= FB_SUMS_FLOATS ? 1 : -1];
+typedef char
+    a_group_of_sums_fits[FB_MAX_TINY_BLOCK_ROWS * FB_MAX_GROUP * FB_PANEL <= FB_SUMS_FLOATS ? 1 : -1];
+typedef char a_tiny_slab_fits[FB_MAX_TINY_BLOCK_ROWS * (FB_TINY_SIDE + FB_PANEL) <= FB_SLAB_FLOATS ? 1 : -1];
 
 static void run_task(fb_worker *worker, const fb_plan *plan, fb_task task) {
     const fb_matrix *b = worker->product->b;
@@ -79,6 +81,17 @@ static bool every_other_time(void) {
     return fb_atomic_add(&times, 1) % 2 == 0;
 }
 
+static void share_out(shared_job *job, fb_gemm_scratch *scratch) {
+    const fb_split *split = &job->plan.split;
+    job->is_reversed = job->plan.alternates && every_other_time();
+    job->shares = scratch->shares;
+    fb_deal_shares(split, job->shares);
+    if (job->product->team && split->threads > 1)
+        fb_team_run(job->product->team, run_tasks, job, scratch, job->product->threads);
+    else
+        fb_pool_run(run_tasks, job, scratch, split->threads, job->plan.is_brief);
+}
+
 bool fb_gemm(const fb_kernel_set *set, const fb_product *product) {
     if (!product->a.rows || !product->b->n)
         return true;
@@ -89,14 +102,15 @@ bool fb_gemm(const fb_kernel_set *set, const fb_product *product) {
     job.set = quickest_set(set, product);
     job.product = product;
     job.is_repeat = repeats_last_matrix(product->b);
-    job.plan = fb_plan_product(set, product, job.is_repeat);
-    job.is_reversed = job.plan.alternates && every_other_time();
-    job.shares = scratch->shares;
-    fb_deal_shares(&job.plan.split, job.shares);
-    if (product->team && job.plan.split.threads > 1)
-        fb_team_run(product->team, run_tasks, &job, scratch, product->threads);
-    else
-        fb_pool_run(run_tasks, &job, scratch, job.plan.split.threads, job.plan.is_brief);
+    fb_plan_product(set, product, job.is_repeat, &job.plan);
+    const fb_split *split = &job.plan.split;
+    if (split->threads == 1 && split->units == split->most_groups) { /* one task, which may be very brief */
+        fb_worker worker = {
+            .set = job.set, .product = product, .scratch = scratch, .is_repeat = job.is_repeat};
+        run_task(&worker, &job.plan, (fb_task){0, split->units});
+    } else {
+        share_out(&job, scratch);
+    }
     fb_scratch_release(scratch);
     return true;
 }

@@ -12,7 +12,6 @@ enum {
 typedef char
     columns_fit_in_scratch[FB_MOST_NARROW_COLUMNS * STRIDE <= sizeof((fb_gemm_scratch *)0)->widened / 4 ? 1
                                                                                                         : -1];
-typedef char sums_fit_one_epilogue[FB_MAX_BLOCK_ROWS * FB_PANEL <= FB_TILE_FLOATS ? 1 : -1];
 
 static fb_runs load_columns(const fb_worker *worker, int first, int count, int64_t k, int depth) {
     const fb_matrix *b = worker->product->b;
@@ -43,13 +42,6 @@ static fb_runs load_rows(const fb_worker *worker, fb_window window, int sums_str
     return (fb_runs){worker->scratch->slab, STRIDE, sums_stride, window.rows};
 }
 
-/* A vector holds several rows of sums, so it needs the columns' values over and over. */
-static const float *repeated(const float *values, int width, float *lanes) {
-    for (int lane = 0; values && lane < FB_PANEL; lane++)
-        lanes[lane] = values[lane & (width - 1)];
-    return values ? lanes : NULL;
-}
-
 /* Square tiles take longer to start, and read only two streams, which shows if memory is the limit. */
 static bool suits_squares(const fb_product *product) {
     const fb_matrix *b = product->b;
@@ -73,7 +65,7 @@ static void add_piece(const fb_worker *worker, fb_window window, fb_runs columns
 
 void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows) {
     const fb_matrix *b = worker->product->b;
-    const int cols = (int)b->n, width = cols > 8 ? 16 : cols > 4 ? 8 : cols == 3 ? 4 : cols;
+    const int cols = (int)b->n, width = fb_dense_width(cols);
     const int vectors = (int)fb_ceil_div(rows * width, FB_PANEL);
     /* A tile takes four columns if the rows are fewer, and so many can stay in L1 once widened. */
     const int at_once = rows < cols && b->type != FB_FLOAT32 && b->k > 2 * FB_CHUNK ? 4 : cols;
@@ -86,12 +78,10 @@ void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows) {
                       width);
     }
 
-    float lanes[FB_PANEL];
     if (b->scales) {
+        float lanes[FB_PANEL];
         fb_panel_scales(b, 0, 0, 1, worker->scratch->scales);
-        worker->set->scale_rows(sums, vectors, repeated(worker->scratch->scales, width, lanes));
+        worker->set->scale_rows(sums, vectors, fb_repeated(worker->scratch->scales, width, lanes));
     }
-    fb_finish_in_scratch(worker, (fb_rows){sums, FB_PANEL},
-                         repeated(fb_load_bias(worker, 0, 1), width, lanes), vectors, 1,
-                         (fb_window){row, 0, rows, cols}, width);
+    fb_finish_dense_rows(worker, sums, row, rows);
 }

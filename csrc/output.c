@@ -31,8 +31,9 @@ static void finish(const fb_worker *worker, fb_rows sums, const float *bias, fb_
     worker->set->finish(&epilogue, rows, panels);
 }
 
-void fb_finish_in_scratch(const fb_worker *worker, fb_rows sums, const float *bias, int rows, int panels,
-                          fb_window window, int stride) {
+/* For any `out`. The `rows` by `panels` vectors of sums, end to end, hold `window` with this stride. */
+static void finish_in_scratch(const fb_worker *worker, fb_rows sums, const float *bias, int rows, int panels,
+                              fb_window window, int stride) {
     const fb_view *out = &worker->product->out;
     float *result = worker->scratch->result;
     const int width = panels * FB_PANEL;
@@ -62,6 +63,23 @@ void fb_finish_tile(const fb_worker *worker, fb_rows sums, const float *bias, in
     sums.data += direct * FB_PANEL;
     const fb_window window = {row, (panel + direct) * FB_PANEL, rows,
                               fb_columns_in(product, panel + direct, rest)};
-    fb_finish_in_scratch(worker, sums, bias ? bias + direct * FB_PANEL : NULL, rows, rest, window,
-                         rest * FB_PANEL);
+    finish_in_scratch(worker, sums, bias ? bias + direct * FB_PANEL : NULL, rows, rest, window,
+                      rest * FB_PANEL);
+}
+
+const float *fb_repeated(const float *values, int width, float *lanes) {
+    for (int lane = 0; values && lane < FB_PANEL; lane++)
+        lanes[lane] = values[lane & (width - 1)];
+    return values ? lanes : NULL;
+}
+
+void fb_finish_dense_rows(const fb_worker *worker, float *sums, int64_t row, int rows) {
+    const int cols = (int)worker->product->b->n, width = fb_dense_width(cols), most = FB_TILE_FLOATS / width;
+    float lanes[FB_PANEL];
+    const float *bias = fb_repeated(fb_load_bias(worker, 0, 1), width, lanes);
+    for (int done = 0; done < rows; done += most) {
+        const fb_window window = {row + done, 0, (int)fb_min(rows - done, most), cols};
+        finish_in_scratch(worker, (fb_rows){sums + done * width, FB_PANEL}, bias,
+                          (int)fb_ceil_div(window.rows * width, FB_PANEL), 1, window, width);
+    }
 }

@@ -4,6 +4,7 @@
 enum { NEGATIVE_ZERO = 0x8000, CONVERTED_FLOATS = FB_WIDENED_SLICES * FB_SLICE_FLOATS };
 
 typedef char a_block_of_rows_fits[CONVERTED_FLOATS >= FB_MAX_BLOCK_ROWS * FB_CHUNK ? 1 : -1];
+typedef char a_tiny_block_fits[CONVERTED_FLOATS >= FB_MAX_TINY_BLOCK_ROWS * FB_TINY_SIDE ? 1 : -1];
 
 static bool has_rows_of_pairs(const fb_view *a) {
     return a->type == FB_BFLOAT16 && !a->swapped && a->col_stride == 2 &&
@@ -12,7 +13,7 @@ static bool has_rows_of_pairs(const fb_view *a) {
 
 /* By way of floats, which take twice the room, and so a few chunks at a time. */
 static void convert_rows(const fb_worker *worker, fb_window window, float *pairs, ptrdiff_t stride) {
-    const int width = CONVERTED_FLOATS / FB_CHUNK / window.rows * FB_CHUNK;
+    const int width = (int)fb_max(CONVERTED_FLOATS / FB_CHUNK / window.rows, 1) * FB_CHUNK;
     float *floats = worker->scratch->widened;
     for (int col = 0; col < window.cols; col += width) {
         const fb_window part = {window.row, window.col + col, window.rows,

@@ -1,24 +1,58 @@
 /* Slices for the plain kernel, which suits a small K or N. */
+#include "cpu.h"
 #include "gemm.h"
 
 enum { MOST_ROWS_AT_ONCE = 96 };
 
-/* Stores straight into `out`. Without masks, a ragged panel goes by way of scratch. */
-static void store_result(const fb_worker *worker, fb_plain part, int64_t row, int64_t panel) {
-    const int direct = (part.cols + (worker->set->has_masks ? FB_PANEL - 1 : 0)) / FB_PANEL;
+typedef char dense_rows_fit[(FB_MAX_TINY_BLOCK_ROWS + 1) * FB_PANEL / 2 <= FB_TILE_FLOATS ? 1 : -1];
+
+/* Takes the columns beyond the last whole tile by quads, and the others as usual. */
+static void multiply_with_quads(const fb_kernel_set *set, fb_plain *p) {
+    const int edge_cols = fb_edge_columns(set, p->cols), whole_cols = p->cols - edge_cols;
+    if (whole_cols) {
+        p->cols = whole_cols;
+        set->multiply_plain(p);
+        p->cols += edge_cols;
+        p->is_far = false;
+        fb_skip_panels(p, whole_cols / FB_PANEL);
+    }
+    if (edge_cols)
+        set->multiply_quads(p);
+    if (edge_cols && p->rows)
+        set->multiply_plain(p);
+}
+
+/* It may use `p` up. */
+FB_INLINE void multiply(const fb_worker *worker, fb_plain *p) {
+    if (worker->slab.takes_quads)
+        multiply_with_quads(worker->set, p);
+    else
+        worker->set->multiply_plain(p);
+}
+
+/* With few columns, reading `a` is much of the work, and the CPU's own prefetching is slow to follow a row.
+ */
+static bool has_far_rows(const fb_worker *worker) {
+    const fb_product *product = worker->product;
+    return worker->slab.data != worker->scratch->slab && product->b->n <= FB_GROUP * FB_PANEL &&
+           (double)product->a.rows * (double)product->b->k > (double)fb_cpu.l2_bytes;
+}
+
+/* For sets without masks. Whole panels go straight into `out`, and the ragged one by way of scratch. */
+static void store_ragged(const fb_worker *worker, fb_plain part, int64_t row, int64_t panel) {
+    const int direct = part.cols / FB_PANEL;
+    const fb_window window = {row, (panel + direct) * FB_PANEL, part.rows, part.cols % FB_PANEL};
     fb_plain edge = part;
     fb_skip_panels(&edge, direct);
+    edge.is_far = edge.is_far && !direct;
+    const fb_rows edge_sums = edge.sums;
 
-    part.cols = (int)fb_min(part.cols, direct * FB_PANEL);
+    part.cols -= window.cols;
     part.sums = part.result;
     if (part.cols)
-        worker->set->multiply_plain(&part);
-    if (edge.cols > 0) {
-        worker->set->multiply_plain(&edge);
-        fb_write_window(&worker->product->out,
-                        (fb_window){row, (panel + direct) * FB_PANEL, edge.rows, edge.cols}, edge.sums.data,
-                        edge.sums.stride);
-    }
+        multiply(worker, &part);
+    multiply(worker, &edge);
+    fb_write_window(&worker->product->out, window, edge_sums.data, edge_sums.stride);
 }
 
 /* If the rows of `out` lie end to end and are shorter than a panel, each whole store runs on into rows that
@@ -29,12 +63,22 @@ static int store_overrunning(const fb_worker *worker, fb_plain *p) {
     if (n >= FB_PANEL || p->result.stride != n || p->rows < 2 * FB_PANEL ||
         worker->product->b->k > FB_CHUNK / 2)
         return 0;
+    const int rows = p->rows - (int)fb_div(FB_PANEL - 1, n);
     fb_plain part = *p;
-    part.rows -= (int)fb_div(FB_PANEL - 1, n);
+    part.rows = rows;
     part.sums = part.result;
-    worker->set->multiply_plain(&part);
-    fb_skip_rows(p, part.rows);
-    return part.rows;
+    multiply(worker, &part);
+    fb_skip_rows(p, rows);
+    return rows;
+}
+
+/* The epilogue then takes several rows with each vector. */
+static void finish_densely(const fb_worker *worker, fb_plain *p) {
+    float *sums = worker->scratch->segment_sums;
+    p->cols = fb_dense_width(p->cols);
+    p->sums = (fb_rows){sums, p->cols};
+    multiply(worker, p);
+    fb_finish_dense_rows(worker, sums, worker->slab.window.row, worker->slab.window.rows);
 }
 
 void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile *tile) {
@@ -53,35 +97,43 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
         .depth = (int)(s->end - s->k),
         .is_first = !s->k,
         .is_bare = !s->k && tile->scales.data == fb_no_scales.data,
+        .is_far = has_far_rows(worker),
     };
     if (s->end < product->b->k) {
-        worker->set->multiply_plain(&rest);
+        multiply(worker, &rest);
         return;
     }
 
     if (fb_view_has_float_rows(&product->out))
         rest.result = fb_out_rows(&product->out, worker->slab.window.row, s->panel);
     const bool stores_result = fb_has_no_epilogue(product) && fb_view_has_float_rows(&product->out);
+    if (!stores_result && product->b->n <= FB_PANEL / 2 && !product->b->has_nan) {
+        finish_densely(worker, &rest);
+        return;
+    }
+
+    if (stores_result && (worker->set->has_masks || rest.cols % FB_PANEL == 0)) {
+        rest.sums = rest.result;
+        multiply(worker, &rest);
+        return;
+    }
+
     /* Rows that go by way of scratch are finished a few at a time, while their sums are in L1. */
-    const int most_rows =
-        stores_result && (worker->set->has_masks || rest.cols % FB_PANEL == 0)
-            ? rest.rows
-            : (int)fb_min(FB_MAX_GROUP / s->panels * worker->set->tile_rows, MOST_ROWS_AT_ONCE);
+    const int most_rows = (int)fb_min(FB_MAX_GROUP / s->panels * worker->set->tile_rows, MOST_ROWS_AT_ONCE);
     const float *bias = fb_load_bias(worker, s->panel, s->panels);
     int64_t row = worker->slab.window.row;
-    if (stores_result && !worker->set->has_masks)
+    if (stores_result)
         row += store_overrunning(worker, &rest);
-    while (rest.rows > 0) {
+    const fb_rows sums = {worker->scratch->segment_sums, s->panels * FB_PANEL};
+    for (int rows; rest.rows > 0; fb_skip_rows(&rest, rows), row += rows) {
         fb_plain part = rest;
-        part.rows = (int)fb_min(rest.rows, most_rows);
-        part.sums = (fb_rows){worker->scratch->segment_sums, s->panels * FB_PANEL};
+        part.rows = rows = (int)fb_min(rest.rows, most_rows);
+        part.sums = sums;
         if (stores_result) {
-            store_result(worker, part, row, s->panel);
+            store_ragged(worker, part, row, s->panel);
         } else {
-            worker->set->multiply_plain(&part);
-            fb_finish_tile(worker, part.sums, bias, row, part.rows, s->panel, s->panels);
+            multiply(worker, &part);
+            fb_finish_tile(worker, sums, bias, row, rows, s->panel, s->panels);
         }
-        fb_skip_rows(&rest, part.rows);
-        row += part.rows;
     }
 }

@@ -1,4 +1,4 @@
-/* Whether the plain kernel or the tiles take a slab. Both give the same bits. */
+/* Whether the plain kernel, its quads or the tiles take a slab. All give the same bits. */
 #include "cpu.h"
 #include "gemm.h"
 
@@ -47,4 +47,15 @@ bool fb_suits_plain_kernel(const fb_worker *worker, int rows) {
         return false;
     return is_small_and_ragged(b, rows) ||
            (short_side < FB_CHUNK && short_side <= rows + (b->type == FB_FLOAT32 ? 8 : 0));
+}
+
+/* Quads take longer to store than panels, and so need some depth. Four of them are as wide as a panel, and
+ * save only loads. */
+int fb_quad_rows(const fb_kernel_set *set, const fb_matrix *b) {
+    static const int least_depth[FB_MOST_QUADS + 1] = {0, 8, 8, 12, 40, 8, 16};
+    const int quads = (fb_edge_columns(set, b->n) + 3) / 4;
+    if (quads > FB_MOST_QUADS || (quads == 4 && !fb_cpu.slow_wide_loads))
+        return 0;
+    const bool stores_rows_together = set->has_masks && b->n <= 4;
+    return b->k >= (stores_rows_together ? 2 : least_depth[quads]) ? set->quad_rows[quads] : 0;
 }

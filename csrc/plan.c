@@ -37,6 +37,8 @@ static int64_t row_blocks_for_threads(int64_t rows, int64_t groups, int cheap_ro
  * Other types are then decoded more often, which pays only if the rows are long and come from memory. */
 static int64_t most_block_rows(const fb_matrix *b, int64_t rows, int64_t slab_floats) {
     const int64_t tallest = fb_min(slab_floats / FB_CHUNK, FB_MAX_BLOCK_ROWS);
+    if (b->k <= FB_TINY_SIDE && b->n <= FB_TINY_SIDE)
+        return FB_MAX_TINY_BLOCK_ROWS;
     if (b->k <= FB_CHUNK || b->is_narrow)
         return tallest;
     const int size = fb_formats[b->type].size;
@@ -49,6 +51,11 @@ static int64_t most_block_rows(const fb_matrix *b, int64_t rows, int64_t slab_fl
         return tallest;
     const int64_t with_all_of_k = fb_div(slab_floats, fb_round_up(b->k, FB_CHUNK));
     return with_all_of_k >= FREE_BLOCK_ROWS ? fb_min(with_all_of_k, tallest) : tallest;
+}
+
+static int tile_height(const fb_kernel_set *set, const fb_matrix *b) {
+    const int quad_rows = b->is_narrow || b->n > 4 * FB_MOST_QUADS ? 0 : fb_quad_rows(set, b);
+    return quad_rows ? quad_rows : set->tile_rows;
 }
 
 static int threads_for(double work, int most) {
@@ -66,7 +73,7 @@ static bool alternating_pays(const fb_product *product, const fb_split *split) {
            bytes <= fb_cpu.l2_bytes * 8 && (split->threads == 1 || split->groups >= 4 * split->threads);
 }
 
-fb_plan fb_plan_product(const fb_kernel_set *set, const fb_product *product, bool is_repeat) {
+void fb_plan_product(const fb_kernel_set *set, const fb_product *product, bool is_repeat, fb_plan *plan) {
     const fb_matrix *b = product->b;
     const int64_t rows = product->a.rows, groups = fb_ceil_div(b->n, FB_GROUP * FB_PANEL);
     const double work = work_of(product);
@@ -74,7 +81,8 @@ fb_plan fb_plan_product(const fb_kernel_set *set, const fb_product *product, boo
 
     /* The slab gets half of L2; weights and sums stream through the rest. */
     const int64_t slab_floats = fb_min(fb_max(fb_cpu.l2_bytes / 8, 32 * 1024), FB_SLAB_FLOATS);
-    const int64_t most_rows = fb_div(most_block_rows(b, rows, slab_floats), set->tile_rows) * set->tile_rows;
+    const int height = tile_height(set, b);
+    const int64_t most_rows = fb_div(most_block_rows(b, rows, slab_floats), height) * height;
     int64_t row_blocks = fb_ceil_div(rows, most_rows);
     const bool mostly_writes = b->k <= MOST_WRITING_DEPTH;
     const int64_t run_groups = mostly_writes ? fb_min(groups, FB_MAX_GROUP / FB_GROUP) : 1;
@@ -83,21 +91,22 @@ fb_plan fb_plan_product(const fb_kernel_set *set, const fb_product *product, boo
         row_blocks =
             fb_max(row_blocks, row_blocks_for_threads(rows, fb_div(groups, run_groups), cheap_rows, threads));
 
-    fb_plan plan = {.split = {.groups = groups, .most_groups = groups}, .is_brief = work < BRIEF_WORK};
-    plan.block_rows = (int)fb_min(rows, fb_round_up(fb_ceil_div(rows, row_blocks), set->tile_rows));
+    plan->is_brief = work < BRIEF_WORK;
+    plan->alternates = false;
+    plan->block_rows = (int)fb_min(rows, fb_round_up(fb_ceil_div(rows, row_blocks), height));
     const int64_t slab_elements = slab_floats * (fb_takes_dot(set, product) ? 2 : 1);
-    plan.slab_depth = (int)fb_div(slab_elements / FB_CHUNK, plan.block_rows) * FB_CHUNK;
+    plan->slab_depth = (int)fb_max(fb_div(slab_elements / FB_CHUNK, plan->block_rows), 1) * FB_CHUNK;
 
-    fb_split *split = &plan.split;
-    split->units = fb_ceil_div(rows, plan.block_rows) * groups;
+    fb_split *split = &plan->split;
+    split->groups = split->most_groups = groups;
+    split->units = fb_ceil_div(rows, plan->block_rows) * groups;
     split->threads = (int)fb_min(threads, split->units);
     split->least_groups = fb_min(run_groups, fb_div(split->units, split->threads));
-    if (b->k > plan.slab_depth) { /* between slabs, the sums of a whole task wait in scratch */
-        const int64_t fitting_groups = FB_SUMS_FLOATS / (FB_GROUP * FB_PANEL) / plan.block_rows;
+    if (b->k > plan->slab_depth) { /* between slabs, the sums of a whole task wait in scratch */
+        const int64_t fitting_groups = FB_SUMS_FLOATS / (FB_GROUP * FB_PANEL) / plan->block_rows;
         split->most_groups = fb_ceil_div(groups, fb_ceil_div(groups, fitting_groups));
     } else if (is_repeat && alternating_pays(product, split)) {
-        plan.alternates = true; /* a task always runs forward, so they must be short */
+        plan->alternates = true; /* a task always runs forward, so they must be short */
         split->most_groups = fb_ceil_div(groups * (fb_cpu.l2_bytes / 4), fb_weight_bytes(b));
     }
-    return plan;
 }

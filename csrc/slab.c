@@ -136,6 +136,8 @@ void fb_load_slab(fb_worker *worker, fb_window window) {
         return;
     }
     slab->is_plain = fb_suits_plain_kernel(worker, window.rows);
+    const int quad_rows = slab->is_plain ? fb_quad_rows(worker->set, worker->product->b) : 0;
+    slab->takes_quads = quad_rows && window.rows >= quad_rows;
     if (slab->is_plain || !try_shift(worker, slab))
         take_general_route(worker, slab);
 }

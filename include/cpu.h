@@ -19,6 +19,7 @@ typedef struct {
     bool likes_many_streams;
     bool slow_tables;        /* vpermi2b takes three operations */
     bool slow_float16;       /* converting it takes an FMA's turn */
+    bool slow_wide_loads;    /* a load into 512 bits takes longer than an FMA */
     bool shifts_beat_tables; /* shuffles take turns with FMAs, and shifts don't */
     bool has_distant_cores;  /* they may be on different dies, between which lines move slowly */
     int l1_ways;             /* 0 if unknown */

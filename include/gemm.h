@@ -17,6 +17,8 @@
 
 enum {
     FB_MAX_BLOCK_ROWS = 256,
+    FB_TINY_SIDE = 64, /* with K and N up to this, setting up a task shows, and blocks are taller */
+    FB_MAX_TINY_BLOCK_ROWS = 768,
     FB_GROUP = 4,             /* panels; as many as the widest tile has */
     FB_MAX_GROUP = 64,        /* when they are streamed whole, or go to the plain kernel */
     FB_MOST_SHORT_GROUPS = 8, /* that are taken as one, when K is short */
@@ -37,7 +39,7 @@ typedef struct {
     bool alternates; /* it takes the units in the opposite order to the last time */
 } fb_plan;
 
-fb_plan fb_plan_product(const fb_kernel_set *set, const fb_product *product, bool is_repeat);
+void fb_plan_product(const fb_kernel_set *set, const fb_product *product, bool is_repeat, fb_plan *plan);
 
 typedef struct {
     fb_share shares[FB_MOST_SHARES]; /* only in the caller's, where all threads use them */
@@ -67,6 +69,7 @@ typedef struct {
     fb_decoding decoding;
     bool has_headroom; /* `data` lacks FB_HEADROOM of the route's gain, and the scales make up for it */
     bool is_plain;     /* for the plain kernel, which needs no padding */
+    bool takes_quads;  /* for the last columns, if it is plain */
     bool is_dot;       /* `data` holds pairs of bfloat16 */
 } fb_slab;
 
@@ -113,6 +116,14 @@ void fb_load_slab(fb_worker *worker, fb_window window);
 /* Sets the data of a dot slab. If they `may_stay`, rows that have the right form are not copied. */
 void fb_load_pairs(const fb_worker *worker, fb_slab *slab, bool may_stay);
 bool fb_suits_plain_kernel(const fb_worker *worker, int rows);
+
+/* How many lie beyond the last whole tile. A tile's width is a power of two. */
+FB_INLINE int fb_edge_columns(const fb_kernel_set *set, int64_t cols) {
+    return (int)(cols & (set->tile_panels[set->tile_rows] * FB_PANEL - 1));
+}
+
+/* The height of a tile of quads for those of `b`, or 0 if panels suit them better. */
+int fb_quad_rows(const fb_kernel_set *set, const fb_matrix *b);
 
 typedef struct {
     int64_t panel;
@@ -199,10 +210,14 @@ const float *fb_load_bias(const fb_worker *worker, int64_t panel, int panels);
 /* Applies the epilogue to a tile's sums and writes the result to `out`. */
 void fb_finish_tile(const fb_worker *worker, fb_rows sums, const float *bias, int64_t row, int rows,
                     int64_t panel, int panels);
-/* The same for any `out`. The `rows` by `panels` vectors of sums, end to end, hold `window` with this stride.
+
+/* With up to FB_PANEL columns in all, the rows of sums can be this far apart, so that a vector holds several.
  */
-void fb_finish_in_scratch(const fb_worker *worker, fb_rows sums, const float *bias, int rows, int panels,
-                          fb_window window, int stride);
+FB_INLINE int fb_dense_width(int cols) { return cols > 8 ? 16 : cols > 4 ? 8 : cols == 3 ? 4 : cols; }
+/* Such a vector needs the columns' values over and over. Returns `lanes`, or NULL if `values` is. */
+const float *fb_repeated(const float *values, int width, float *lanes);
+/* fb_finish_tile for such rows, except that it leaves NaN weights to the caller. */
+void fb_finish_dense_rows(const fb_worker *worker, float *sums, int64_t row, int rows);
 
 FB_INLINE fb_rows fb_out_rows(const fb_view *out, int64_t row, int64_t panel) {
     return (fb_rows){(float *)fb_view_at(out, row, panel * FB_PANEL), (ptrdiff_t)(out->row_stride / 4)};

@@ -13,6 +13,7 @@ enum {
     FB_PEAK_ROWS = 4,
     FB_QUANTIZE_ROWS = 8,
     FB_SPREAD_PANELS = 4,
+    FB_MOST_QUADS = 6,    /* of four columns each */
     FB_MAX_SEGMENTS = 64, /* of a slice */
 };
 
@@ -132,6 +133,7 @@ typedef struct {
     int rows, cols, depth;
     bool is_first; /* the addend is zeros */
     bool is_bare;  /* and the scales are ones */
+    bool is_far;   /* `a` is not in L2, so each tile prefetches the rows of the next */
 } fb_plain;
 
 FB_INLINE void fb_skip_rows(fb_plain *p, int rows) {
@@ -196,6 +198,10 @@ struct fb_kernel_set {
     fb_decoder_kernels decoders[FB_DECODER_COUNT];
     fb_stack_kernel *multiply_stack, *multiply_dot_stack;
     void (*multiply_plain)(const fb_plain *plain);
+    /* The same for a few columns, in tiles of `quad_rows`, which is 0 for so many quads as it can't take. It
+     * moves `plain` on to the rows that are left. */
+    void (*multiply_quads)(fb_plain *plain);
+    int quad_rows[FB_MOST_QUADS + 1];
     /* The same for one tile of three rows or more by FB_SPREAD_PANELS whole panels. It moves the streams on.
      * NULL unless the set's tiles are narrow, and it has been seen to gain. */
     void (*multiply_spread)(const fb_plain *plain, fb_streams *streams);

@@ -54,6 +54,20 @@ static __attribute__((noinline, unused)) void emulated_mask_storeu_ps(void *p, u
             __builtin_memcpy((char *)p + 4 * lane, (const char *)&x + 4 * lane, 4);
 }
 
+static __attribute__((noinline, unused)) __m512 emulated_maskz_compress_ps(uint16_t mask, __m512 x) {
+    __m512 kept = {0};
+    for (int lane = 0, count = 0; lane < 16; lane++)
+        if (mask >> lane & 1)
+            kept[count++] = x[lane];
+    return kept;
+}
+
+static __attribute__((noinline, unused)) void emulated_mask_storeu_epi16(void *p, uint8_t mask, __m128i x) {
+    for (int lane = 0; lane < 8; lane++)
+        if (mask >> lane & 1)
+            __builtin_memcpy((char *)p + 2 * lane, (const char *)&x + 2 * lane, 2);
+}
+
 /* These two truncate. */
 EMULATED __m128i emulated_cvtepi32_epi8(__m512i x) {
     return (__m128i) __builtin_convertvector((__v16su)x, __v16qu);
@@ -101,6 +115,8 @@ static __attribute__((noinline, unused)) __m256bh emulated_cvtneps_pbh(__m512 x)
     return (__m256bh)codes;
 }
 
+#undef _mm_mask_storeu_epi16
+#undef _mm512_maskz_compress_ps
 #undef _mm512_cvtneps_pbh
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtepu8_epi32
@@ -112,6 +128,8 @@ static __attribute__((noinline, unused)) __m256bh emulated_cvtneps_pbh(__m512 x)
 #undef _mm512_mask_storeu_ps
 #undef _mm512_maskz_loadu_epi16
 #undef _mm512_shuffle_f32x4
+#define _mm_mask_storeu_epi16 emulated_mask_storeu_epi16
+#define _mm512_maskz_compress_ps emulated_maskz_compress_ps
 #define _mm512_cvtneps_pbh emulated_cvtneps_pbh
 #define _mm512_cvtph_ps emulated_cvtph_ps
 #define _mm512_cvtepu8_epi32 emulated_cvtepu8_epi32

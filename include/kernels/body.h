@@ -20,6 +20,9 @@
 #include "kernels/shallow.h"
 #endif
 #include "kernels/plain.h"
+#ifdef QUAD_ROWS
+#include "kernels/quads.h"
+#endif
 #endif
 #ifdef SPREADS
 #include "kernels/spread.h"
@@ -106,6 +109,10 @@ const fb_kernel_set SET = {
 #else
     .multiply_stack = multiply_F32_stack,
     .multiply_plain = multiply_plain,
+#ifdef QUAD_ROWS
+    .multiply_quads = multiply_quads,
+    .quad_rows = {0, QUAD_ROWS(1), QUAD_ROWS(2), QUAD_ROWS(3), QUAD_ROWS(4), QUAD_ROWS(5), QUAD_ROWS(6)},
+#endif
 #endif
 #ifdef SPREADS
     .multiply_spread = multiply_spread,

@@ -4,7 +4,7 @@
 /* Multiplies the first panels of `p`, and moves it on past them. At the edge the last may be ragged, and
  * without masks it has at most half of its columns: compilers drop the FMAs of the half that is not stored.
  */
-FB_INLINE void plain_tile(int rows, int panels, bool is_edge, fb_plain *p) {
+FB_INLINE void plain_tile(int rows, int panels, bool is_edge, bool is_far, fb_plain *p) {
     cursor at = {
         .a = p->a, .a_stride = p->a_stride, .weights = p->weights, .weights_stride = p->panel_stride};
     tile_sums c;
@@ -20,6 +20,11 @@ FB_INLINE void plain_tile(int rows, int panels, bool is_edge, fb_plain *p) {
             }
         }
     }
+    for (; is_far && left >= 16; left -= 16) {
+        for (int row = 0; row < rows; row++)
+            prefetch_to_l2((uintptr_t)at.a + (rows + row) * at.a_stride * sizeof(float));
+        add_dense_operands(FB_DECODE_F32, rows, panels, 16, &at, &c);
+    }
     add_dense_operands(FB_DECODE_F32, rows, panels, left, &at, &c);
     const int last_cols = is_edge ? (int)fb_max(p->cols - (panels - 1) * FB_PANEL, 1) : 0; /* never 0 */
     if (panels == 1 && p->is_bare) /* a choice of folds slows a wide tile as much as this one saves */
@@ -29,17 +34,19 @@ FB_INLINE void plain_tile(int rows, int panels, bool is_edge, fb_plain *p) {
     fb_skip_panels(p, panels);
 }
 
-FB_INLINE void plain_rows(int rows, fb_plain p) {
+FB_INLINE void plain_rows(int rows, bool is_far, fb_plain p) {
     if (rows > TILE_ROWS)
         return;
     const int width = TILE_PANELS(TILE_ROWS);
+    if (is_far && p.cols > MOST_EDGE_COLS)
+        plain_tile(rows, width, false, true, &p);
     while (p.cols > MOST_EDGE_COLS)
-        plain_tile(rows, width, false, &p);
+        plain_tile(rows, width, false, false, &p);
     /* clang-format off */
-    if (width > 3 && p.cols > 3 * FB_PANEL) plain_tile(rows, 4, true, &p);
-    if (width > 2 && p.cols > 2 * FB_PANEL) plain_tile(rows, 3, true, &p);
-    if (width > 1 && p.cols > FB_PANEL) plain_tile(rows, 2, true, &p);
-    if (MOST_EDGE_COLS > 0 && p.cols > 0) plain_tile(rows, 1, true, &p);
+    if (width > 3 && p.cols > 3 * FB_PANEL) plain_tile(rows, 4, true, is_far, &p);
+    if (width > 2 && p.cols > 2 * FB_PANEL) plain_tile(rows, 3, true, is_far, &p);
+    if (width > 1 && p.cols > FB_PANEL) plain_tile(rows, 2, true, is_far, &p);
+    if (MOST_EDGE_COLS > 0 && p.cols > 0) plain_tile(rows, 1, true, is_far, &p);
     /* clang-format on */
 }
 
@@ -48,8 +55,16 @@ FB_INLINE void take_lone_panel(fb_plain *p) {
     const int rows = LONE_TILE_ROWS(FB_DECODE_F32);
     for (; p->rows >= rows; fb_skip_rows(p, rows)) {
         fb_plain tile = *p;
-        plain_tile(rows, 1, true, &tile);
+        plain_tile(rows, 1, true, p->is_far, &tile);
     }
+}
+
+/* A function of its own, since the choice would slow tiles of a short K. Returns how many rows it took. */
+static int multiply_far(const fb_plain *plain) {
+    fb_plain p = *plain;
+    for (; p.rows >= TILE_ROWS; fb_skip_rows(&p, TILE_ROWS))
+        plain_rows(TILE_ROWS, true, p);
+    return plain->rows - p.rows;
 }
 
 static void multiply_plain(const fb_plain *plain) {
@@ -60,17 +75,19 @@ static void multiply_plain(const fb_plain *plain) {
 #endif
     if (p.cols <= fb_min(MOST_EDGE_COLS, FB_PANEL))
         take_lone_panel(&p);
+    else if (p.is_far && p.depth >= 16)
+        fb_skip_rows(&p, multiply_far(plain));
     while (p.rows > 0) {
         /* The last two tiles share their rows, since a very short one waits for its own sums. */
         const int rows = p.rows <= TILE_ROWS ? p.rows : p.rows < 2 * TILE_ROWS ? (p.rows + 1) / 2 : TILE_ROWS;
         /* clang-format off */
         switch (rows) {
-        case 1: plain_rows(1, p); break;
-        case 2: plain_rows(2, p); break;
-        case 3: plain_rows(3, p); break;
-        case 4: plain_rows(4, p); break;
-        case 5: plain_rows(5, p); break;
-        default: plain_rows(6, p); break;
+        case 1: plain_rows(1, false, p); break;
+        case 2: plain_rows(2, false, p); break;
+        case 3: plain_rows(3, false, p); break;
+        case 4: plain_rows(4, false, p); break;
+        case 5: plain_rows(5, false, p); break;
+        default: plain_rows(6, false, p); break;
         }
         /* clang-format on */
         fb_skip_rows(&p, rows);

@@ -12,6 +12,7 @@
 #define SINGLE_ROWS_FROM 5   /* such tiles must have one panel, and be taller than one that widens */
 #define SPREADS              /* see spread.c; tiles of three to six rows must have one panel */
 #define MOST_SHALLOW_DEPTH 5 /* see shallow.h; beyond it, the registers are too few */
+#define QUAD_ROWS(quads) ((quads) == 1 ? 12 : 0) /* see quads.h */
 #define HAS_HALF_PANELS
 #define HAS_SHIFT
 #define SHIFT_REORDERS_LANES
@@ -54,6 +55,35 @@ FB_PRIMITIVE vec vec_splat_bits(uint32_t x) {
 }
 
 FB_PRIMITIVE void vec_store_first_half(void *p, vec x) { _mm256_storeu_si256((__m256i *)p, bits(x.low)); }
+
+/* avx512.h says what the primitives for quads mean. */
+FB_PRIMITIVE __m256 load_quad_pair(const float *p, ptrdiff_t stride, int count) {
+    return _mm256_insertf128_ps(_mm256_castps128_ps256(load_quad(p, count)), load_quad(p + stride, count), 1);
+}
+FB_PRIMITIVE vec vec_load_quads(const float *p, ptrdiff_t stride, int count) {
+    return join(load_quad_pair(p, stride, count), load_quad_pair(p + 2 * stride, stride, count));
+}
+FB_PRIMITIVE void vec_store_quads(float *p, ptrdiff_t stride, int count, vec x) {
+    (void)count;
+    _mm_storeu_ps(p, _mm256_castps256_ps128(x.low));
+    _mm_storeu_ps(p + stride, _mm256_extractf128_ps(x.low, 1));
+    _mm_storeu_ps(p + 2 * stride, _mm256_castps256_ps128(x.high));
+    _mm_storeu_ps(p + 3 * stride, _mm256_extractf128_ps(x.high, 1));
+}
+FB_PRIMITIVE vec vec_splat_quad(const float *p) {
+    const __m256 both = _mm256_castsi256_ps(_mm256_broadcastsi128_si256(load_16_bytes(p)));
+    return join(both, both);
+}
+/* Ice Lake and later have two units for this shuffle of integers, but one for that of floats. */
+FB_PRIMITIVE __m256i splat_in_quad_pair(__m256i x, int lane) {
+    return lane == 0   ? _mm256_shuffle_epi32(x, 0x00)
+           : lane == 1 ? _mm256_shuffle_epi32(x, 0x55)
+           : lane == 2 ? _mm256_shuffle_epi32(x, 0xaa)
+                       : _mm256_shuffle_epi32(x, 0xff);
+}
+FB_PRIMITIVE vec vec_splat_in_quads(vec x, int lane) {
+    return join_bits(splat_in_quad_pair(bits(x.low), lane), splat_in_quad_pair(bits(x.high), lane));
+}
 
 FB_PRIMITIVE vec vec_add(vec a, vec b) {
     return join(_mm256_add_ps(a.low, b.low), _mm256_add_ps(a.high, b.high));

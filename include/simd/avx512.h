@@ -11,7 +11,8 @@
 /* Two tiles of four rows would each read and decode the weights. */
 #define SLIM_TILE_ROWS 8
 #define TILE_PANELS(rows) ((rows) <= TILE_ROWS ? 4 : 2)
-#define MOST_SHALLOW_DEPTH 8 /* see shallow.h */
+#define MOST_SHALLOW_DEPTH 8                      /* see shallow.h */
+#define QUAD_ROWS(quads) ((quads) <= 4 ? 16 : 12) /* see quads.h */
 #define HAS_MASKS
 #define CAN_STREAM_TO_L2
 #define LOADS_WHOLE_LINES true
@@ -97,6 +98,39 @@ FB_PRIMITIVE void vec_store_u16(void *p, vec x) {
 }
 FB_PRIMITIVE void vec_stream_u16(void *p, vec x) {
     _mm256_stream_si256((__m256i *)p, _mm512_cvtepi32_epi16(bits(x)));
+}
+
+/* The first `count` floats of four rows, where that is 1, 2 or 4. It touches no others. */
+FB_PRIMITIVE vec vec_load_quads(const float *p, ptrdiff_t stride, int count) {
+    vec x = _mm512_castps128_ps512(load_quad(p, count));
+    x = _mm512_insertf32x4(x, load_quad(p + stride, count), 1);
+    x = _mm512_insertf32x4(x, load_quad(p + 2 * stride, count), 2);
+    return _mm512_insertf32x4(x, load_quad(p + 3 * stride, count), 3);
+}
+/* The mask is for 16-bit lanes. GCC would merge one for floats into vextractf32x4, which faults in the lanes
+ * that it skips. */
+FB_PRIMITIVE void store_quad(float *p, int count, __m128 x) {
+    _mm_mask_storeu_epi16(p, (__mmask8)((1u << 2 * count) - 1), _mm_castps_si128(x));
+}
+/* The reverse, for any `count` up to 4. A set without masks stores all four floats of each row, in order. */
+FB_PRIMITIVE void vec_store_quads(float *p, ptrdiff_t stride, int count, vec x) {
+    if (stride == count) {
+        vec_store_first(p, 4 * count, _mm512_maskz_compress_ps((__mmask16)(((1u << count) - 1) * 0x1111), x));
+        return;
+    }
+    store_quad(p, count, _mm512_castps512_ps128(x));
+    store_quad(p + stride, count, _mm512_extractf32x4_ps(x, 1));
+    store_quad(p + 2 * stride, count, _mm512_extractf32x4_ps(x, 2));
+    store_quad(p + 3 * stride, count, _mm512_extractf32x4_ps(x, 3));
+}
+/* Four floats, in each quad of lanes. */
+FB_PRIMITIVE vec vec_splat_quad(const float *p) { return _mm512_broadcast_f32x4(_mm_loadu_ps(p)); }
+/* Each quad is filled with its own `lane`. */
+FB_PRIMITIVE vec vec_splat_in_quads(vec x, int lane) {
+    return lane == 0   ? _mm512_shuffle_ps(x, x, 0x00)
+           : lane == 1 ? _mm512_shuffle_ps(x, x, 0x55)
+           : lane == 2 ? _mm512_shuffle_ps(x, x, 0xaa)
+                       : _mm512_shuffle_ps(x, x, 0xff);
 }
 
 FB_PRIMITIVE vec vec_load_float16(const void *p) { return _mm512_cvtph_ps(load_32_bytes(p)); }

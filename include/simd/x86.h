@@ -19,6 +19,12 @@ FB_PRIMITIVE __m128i load_16_bytes(const void *p) { return _mm_loadu_si128((cons
 
 FB_PRIMITIVE __m256i load_32_bytes(const void *p) { return _mm256_loadu_si256((const __m256i *)p); }
 
+/* `count` is 1, 2 or 4. A mask would do, but AMD does not promise that AVX2's keeps it from faulting. */
+FB_PRIMITIVE __m128 load_quad(const float *p, int count) {
+    return count == 1 ? _mm_load_ss(p)
+                      : _mm_castsi128_ps(count == 2 ? _mm_loadl_epi64((const __m128i *)p) : load_16_bytes(p));
+}
+
 FB_PRIMITIVE void prefetch(uintptr_t address) { _mm_prefetch((const char *)address, _MM_HINT_T0); }
 
 FB_PRIMITIVE void prefetch_to_l2(uintptr_t address) { _mm_prefetch((const char *)address, _MM_HINT_T1); }

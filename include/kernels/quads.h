@@ -1,0 +1,109 @@
+/* The plain kernel for many rows by a few columns. A vector holds four rows by a quad of columns, so few
+ * lanes are idle, and one load brings four k of a row. Each sum is still the one chain that a panel would
+ * make.
+ *
+ * A tile_row has a vector for each of up to four groups of rows, and tile_sums one of those for each quad. */
+
+/* clang-format off */
+FB_INLINE void load_groups(int groups, const float *a, ptrdiff_t stride, int count, tile_row *x) {
+    x->p0 = vec_load_quads(a, stride, count);
+    x->p1 = vec_load_quads(a + 4 * stride, stride, count);
+    x->p2 = x->p3 = vec_load_quads(a + 8 * stride, stride, count);
+    if (groups > 3) x->p3 = vec_load_quads(a + 12 * stride, stride, count);
+}
+
+/* Adds operand `k` of the four that `x` holds. Compilers drop the sums that are not stored. */
+FB_INLINE void add_quads(int quads, int k, const tile_row *x, const float *weights, ptrdiff_t panel_stride,
+                         tile_sums *c) {
+    tile_row a;
+    a.p0 = vec_splat_in_quads(x->p0, k);
+    a.p1 = vec_splat_in_quads(x->p1, k);
+    a.p2 = vec_splat_in_quads(x->p2, k);
+    a.p3 = vec_splat_in_quads(x->p3, k);
+    const float *first = weights + k * FB_PANEL;
+    add_products(&a, vec_splat_quad(first), &c->r0);
+    if (quads > 1) add_products(&a, vec_splat_quad(first + 4), &c->r1);
+    if (quads > 2) add_products(&a, vec_splat_quad(first + 8), &c->r2);
+    if (quads > 3) add_products(&a, vec_splat_quad(first + 12), &c->r3);
+    if (quads > 4) add_products(&a, vec_splat_quad(first + panel_stride), &c->r4);
+    if (quads > 5) add_products(&a, vec_splat_quad(first + panel_stride + 4), &c->r5);
+}
+
+/* Where the chains of a tile's next quad go: to = fma(chain, scale, from). */
+typedef struct {
+    fb_rows from, to;
+    bool is_first;
+} quad_folding;
+
+FB_INLINE void fold_group(int count, vec chain, vec scale, quad_folding *f) {
+    const vec addend = f->is_first ? vec_splat(0) : vec_load_quads(f->from.data, f->from.stride, 4);
+    vec_store_quads(f->to.data, f->to.stride, count, vec_fma(chain, scale, addend));
+    f->from.data += 4 * f->from.stride;
+    f->to.data += 4 * f->to.stride;
+}
+
+FB_INLINE void fold_quad(int groups, int quad, int quads, const tile_row *c, const fb_plain *p) {
+    if (quad >= quads) return;
+    const int col = 4 * quad, count = quad < quads - 1 ? 4 : p->cols - col;
+    const vec scale = vec_splat_quad(strip_at(&p->scales, 0, col / FB_PANEL) + col % FB_PANEL);
+    quad_folding f = {{p->addend.data + col, p->addend.stride}, {p->sums.data + col, p->sums.stride}, p->is_first};
+    fold_group(count, c->p0, scale, &f);
+    fold_group(count, c->p1, scale, &f);
+    fold_group(count, c->p2, scale, &f);
+    if (groups > 3) fold_group(count, c->p3, scale, &f);
+}
+
+FB_INLINE void quad_tile(int groups, int quads, const fb_plain *p) {
+    const ptrdiff_t panel_stride = p->panel_stride / (ptrdiff_t)sizeof(float);
+    const float *a = p->a, *weights = (const float *)p->weights;
+    tile_sums c;
+    tile_clear(&c);
+    tile_row x;
+    const uintptr_t row_bytes = (uintptr_t)p->a_stride * sizeof(float);
+    for (unsigned step = 0; step < (unsigned)p->depth / 4; step++, a += 4, weights += 4 * FB_PANEL) {
+        if (p->is_far) /* four steps take a line from each row */
+            tile_prefetch_to_l2(groups, (uintptr_t)a + (4 * groups + step % 4) * row_bytes, 4 * row_bytes);
+        load_groups(groups, a, p->a_stride, 4, &x);
+        add_quads(quads, 0, &x, weights, panel_stride, &c);
+        add_quads(quads, 1, &x, weights, panel_stride, &c);
+        add_quads(quads, 2, &x, weights, panel_stride, &c);
+        add_quads(quads, 3, &x, weights, panel_stride, &c);
+    }
+    if (p->depth & 2) {
+        load_groups(groups, a, p->a_stride, 2, &x);
+        add_quads(quads, 0, &x, weights, panel_stride, &c);
+        add_quads(quads, 1, &x, weights, panel_stride, &c);
+        a += 2;
+        weights += 2 * FB_PANEL;
+    }
+    if (p->depth & 1) {
+        load_groups(groups, a, p->a_stride, 1, &x);
+        add_quads(quads, 0, &x, weights, panel_stride, &c);
+    }
+    fold_quad(groups, 0, quads, &c.r0, p);
+    fold_quad(groups, 1, quads, &c.r1, p);
+    fold_quad(groups, 2, quads, &c.r2, p);
+    fold_quad(groups, 3, quads, &c.r3, p);
+    fold_quad(groups, 4, quads, &c.r4, p);
+    fold_quad(groups, 5, quads, &c.r5, p);
+}
+/* clang-format on */
+
+/* `p` stays in memory. Of a copy, GCC would keep a pointer for every row, and spill them all. */
+FB_INLINE void quad_tiles(int quads, fb_plain *p) {
+    for (const int rows = QUAD_ROWS(quads); rows && p->rows >= rows; fb_skip_rows(p, rows))
+        quad_tile(rows / 4, quads, p);
+}
+
+static void multiply_quads(fb_plain *plain) {
+    /* clang-format off */
+    switch ((plain->cols + 3) / 4) {
+    case 1: quad_tiles(1, plain); break;
+    case 2: quad_tiles(2, plain); break;
+    case 3: quad_tiles(3, plain); break;
+    case 4: quad_tiles(4, plain); break;
+    case 5: quad_tiles(5, plain); break;
+    default: quad_tiles(6, plain); break;
+    }
+    /* clang-format on */
+}

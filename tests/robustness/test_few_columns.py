@@ -1,0 +1,96 @@
+"""Many rows by few columns, where a vector holds sums from several rows."""
+
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import fbgemm_py as fb
+
+from operands import exact_weights
+from placement import against_guard_page
+from reference import ACTIVATIONS, WIDE, assert_same_bits, dtype_of, small_integers, wide
+from summation_order import product_in_order
+
+COLUMNS = [*range(1, 26), 65, 68, 78, 83, 88]
+KINDS = [("float32", None), ("float8_e4m3fn", "channel"), ("float8_e5m2", (3, 7))]
+some_kinds = pytest.mark.parametrize("kind", KINDS, ids=str)
+
+
+@some_kinds
+@pytest.mark.parametrize("end", ["first", "last"])
+def test_the_product_stays_within_a_and_out(isa, rng, kind, end):
+    for n, k in itertools.product(COLUMNS, [2, 3, 9, 14, 43, 44, 261]):
+        packed, weights = exact_weights(rng, (k, n), kind)
+        for m in (48, 59):  # whole tiles of every height, and some rows more
+            a = against_guard_page(small_integers(rng, (m, k)), end)
+            out = against_guard_page(np.full((m, n), np.nan, np.float32), end, writable=True)
+            assert_array_equal(fb.packed_gemm(a, packed, out=out), wide(a) @ weights, err_msg=f"{m}x{n}x{k}")
+
+
+def test_nothing_between_the_rows_is_read_or_written(isa, rng):
+    for n, k in itertools.product(COLUMNS, [3, 41]):
+        packed, weights = exact_weights(rng, (k, n), KINDS[0])
+        a, out = np.full((50, k + 3), np.nan, np.float32), np.full((50, n + 1), 0.5, np.float32)
+        a[:, :k] = small_integers(rng, (50, k))
+        fb.packed_gemm(a[::-1, :k], packed, out=out[::-1, :n])
+        assert_array_equal(out, np.c_[wide(a[:, :k]) @ weights, np.full(50, 0.5)], err_msg=f"{n}x{k}")
+
+
+@pytest.mark.parametrize("simd_isa", [name for name in fb.available_isas() if name != "generic"])
+@pytest.mark.parametrize("n, k", [(1, 15), (4, 63), (7, 50), (11, 600), (16, 600), (19, 515), (23, 515)])
+def test_sums_keep_the_stated_order(simd_isa, rng, n, k):
+    fb.set_isa(simd_isa)
+    a = rng.standard_normal((35, k), np.float32)
+    packed = fb.pack(rng.standard_normal((k, n)), "float8_e4m3fn")
+    assert_same_bits(a @ packed, product_in_order(a, packed.codes(), packed.scale, packed.block))
+
+
+@pytest.mark.parametrize("out_type", WIDE)
+def test_the_epilogue_gives_each_column_its_own_bias_and_old_value(isa, rng, out_type):
+    for m, n, k in itertools.product([9, 50, 770], range(1, 10), [0, 3, 13]):
+        packed, weights = exact_weights(rng, (k, n), KINDS[1])
+        a, bias = small_integers(rng, (m, k)), small_integers(rng, n)
+        out = small_integers(rng, (m, n), out_type)
+        exact = np.maximum(2 * (wide(a) @ weights) - wide(out) + bias, 0)
+        fb.packed_gemm(a, packed, alpha=2, beta=-1, bias=bias, activation="relu", out=out)
+        assert_array_equal(wide(out), wide(exact.astype(dtype_of(out_type))), err_msg=f"{m}x{n}x{k}")
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_a_row_has_the_same_bits_alone(isa, rng, activation):
+    a = rng.standard_normal((40, 12), np.float32)
+    for n in (1, 3, 6):
+        packed, options = fb.pack(rng.standard_normal((12, n))), {"activation": activation}
+        alone = np.array([fb.packed_gemm(row, packed, **options) for row in a])
+        assert_same_bits(fb.packed_gemm(a, packed, **options), alone)
+
+
+@pytest.mark.parametrize("name", ["float32", "float8_e4m3fn"])
+def test_nan_touches_no_other_row_or_column(isa, name):
+    a, b = np.ones((48, 11), np.float32), np.ones((11, 3), dtype_of(name))
+    a[21, 10] = b[4, 1] = np.nan
+    expected = np.full((48, 3), 11.0)
+    expected[21] = expected[:, 1] = np.nan
+    assert_array_equal(a @ fb.pack(b), expected)
+    assert_array_equal(fb.packed_gemm(a, fb.pack(b), bias=np.ones(3)), expected + 1)
+
+
+@pytest.mark.parametrize("kind", [*KINDS, ("float8_e4m3fnuz", (32, 1)), ("bfloat16", None)], ids=str)
+@pytest.mark.parametrize("input_type", ["float32", "float64"])
+def test_the_tall_blocks_of_a_tiny_matrix(isa, rng, kind, input_type):
+    for m, (k, n) in itertools.product([768, 769], [(64, 64), (63, 17), (64, 4), (65, 4)]):
+        packed, weights = exact_weights(rng, (k, n), kind)
+        a = small_integers(rng, (m, k), input_type)
+        for precision in ("float32", "bfloat16"):
+            result = fb.packed_gemm(a, packed, precision=precision, out_dtype="float32", threads=1)
+            assert_array_equal(result, wide(a) @ weights, err_msg=f"{m}x{n}x{k}")
+
+
+def test_activations_from_memory(isa, rng):
+    """The tiles prefetch rows then, in loops of their own."""
+    a = small_integers(rng, (8003, 275))
+    for n in (11, 16, 20, 28, 32, 47, 49, 64):
+        packed, weights = exact_weights(rng, (275, n), KINDS[0])
+        assert_array_equal(a @ packed, a @ weights.astype(np.float32), err_msg=str(n))
