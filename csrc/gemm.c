@@ -59,14 +59,17 @@ static void run_tasks(void *context, int thread, void *scratch) {
 }
 
 /* Slow tables still win for a row or two, and for few columns, since they need no gain. With many rows, the
- * decoder hardly matters. */
+ * decoder hardly matters. The half decoder of e5m2fnuz is slower, and wins only where tables crowd a tile. */
 static const fb_kernel_set *quickest_set(const fb_kernel_set *set, const fb_product *product) {
-    const fb_decoder other = fb_formats[product->b->type].general.decoder;
+    const fb_format *format = &fb_formats[product->b->type];
     const bool may_dot = product->allow_bfloat16 && set->decoders[FB_DECODE_DOT_TABLE].multiply;
-    const bool suits_halves = fb_cpu.slow_tables && set->without_tables && !may_dot &&
-                              fb_formats[product->b->type].size == 1 && product->b->n >= 128 &&
-                              product->a.rows > 2 &&
-                              product->a.rows <= set->without_tables->decoders[other].most_rows;
+    if (!fb_cpu.slow_tables || !set->without_tables || may_dot || format->size != 1 || product->b->n < 128)
+        return set;
+    const fb_decoder other = format->general.decoder;
+    const int64_t rows = product->a.rows;
+    const bool suits_halves = other == FB_DECODE_E5FNUZ_HALF
+                                  ? rows == 4 || rows == 5
+                                  : rows > 2 && rows <= set->without_tables->decoders[other].most_rows;
     return suits_halves ? set->without_tables : set;
 }
 

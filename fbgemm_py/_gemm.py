@@ -6,10 +6,10 @@ from numpy import ndarray
 
 from ._arrays import READABLE_TYPES, as_array
 from ._dtypes import RESULT_DTYPES, Array, storage_dtype
-from ._kernels import gemm
+from ._kernels import gemm, is_simple_out
 from ._matrix import PackedMatrix
 from ._output import check_out, may_overlap
-from ._runtime import checked_thread_count
+from ._runtime import MOST_THREADS, checked_thread_count
 
 # The values of the C enums.
 _ACTIVATIONS = {None: 0, "relu": 1, "gelu": 2, "gelu_tanh": 3, "silu": 4}
@@ -52,15 +52,19 @@ def packed_gemm(
     is not zero. `precision="bfloat16"` permits rounding `a` and using the CPU's bfloat16 instructions.
     `threads` defaults to `get_num_threads()`. The GIL is released.
     """
-    is_plain = out is None and out_dtype is None and threads is None
-    if is_plain and alpha is _ONE and beta is _ZERO and precision is _FULL and type(a) is ndarray:
+    if out_dtype is None and type(a) is ndarray and (bias is None or type(bias) is ndarray):
         try:
-            if bias is None and activation is None:
-                return gemm(a, b._native)
-            if type(bias) is ndarray and activation is None:
-                return gemm(a, b._native, None, 0, bias)
-            if type(bias) is ndarray or bias is None:
+            if out is None and threads is None and alpha is _ONE and beta is _ZERO and precision is _FULL:
+                if activation is None:
+                    return gemm(a, b._native) if bias is None else gemm(a, b._native, None, 0, bias)
                 return gemm(a, b._native, None, 0, bias, alpha, beta, _ACTIVATIONS[activation])
+            if (
+                type(alpha) is type(beta) is float
+                and (threads is None or (type(threads) is int and 0 < threads <= MOST_THREADS))
+                and (beta == 0 if out is None else type(out) is ndarray and is_simple_out(out, a, bias))
+            ):
+                code, allow_bfloat16 = _ACTIVATIONS[activation], _ALLOWS_BFLOAT16[precision]
+                return gemm(a, b._native, out, 0, bias, alpha, beta, code, allow_bfloat16, threads or 0)
         except (AttributeError, KeyError, TypeError, ValueError):
             pass  # the long way converts the arguments, or explains what is wrong with them
 

@@ -26,6 +26,7 @@ cdef extern from "numpy/arrayobject.h":
     npy_intp *PyArray_STRIDES(PyArrayObject *)
     bint PyArray_ISBYTESWAPPED(PyArrayObject *)
     bint PyArray_ISWRITEABLE(PyArrayObject *)
+    npy_intp PyArray_ITEMSIZE(PyArrayObject *)
     bint PyArray_ISCARRAY(PyArrayObject *)
     object PyArray_SimpleNew(int ndim, npy_intp *shape, int type_number)
 
@@ -226,6 +227,36 @@ cdef object empty_result(PyArrayObject *a, int64_t n, unsigned type):
     if elements >= FEWEST_ALIGNED_ELEMENTS:
         return new_aligned_array(last + 1, shape, number_of_type[type])
     return PyArray_SimpleNew(last + 1, shape, number_of_type[type])
+
+
+cdef bint lies_beyond(PyArrayObject *upper, PyArrayObject *lower) noexcept:
+    """Whether the first byte of `upper` comes after the last of `lower`."""
+    cdef size_t start = <size_t>PyArray_BYTES(upper)
+    cdef size_t end = <size_t>PyArray_BYTES(lower) + PyArray_ITEMSIZE(lower)
+    cdef int axis
+    for axis in range(PyArray_NDIM(upper)):
+        start += min(PyArray_STRIDES(upper)[axis], 0) * (PyArray_DIMS(upper)[axis] - 1)
+    for axis in range(PyArray_NDIM(lower)):
+        end += max(PyArray_STRIDES(lower)[axis], 0) * (PyArray_DIMS(lower)[axis] - 1)
+    return start >= end
+
+
+cdef bint lie_apart(first, second) except -1:
+    return (lies_beyond(as_ndarray(first), as_ndarray(second))
+            or lies_beyond(<PyArrayObject *>second, <PyArrayObject *>first))
+
+
+def is_simple_out(out, a, bias):
+    """Whether `out` passes the checks that `gemm` leaves to its caller, as far as a quick look can tell."""
+    cdef PyArrayObject *target = as_ndarray(out)
+    cdef PyArrayObject *source = as_ndarray(a)
+    cdef int axis
+    if not PyArray_ISCARRAY(target) or PyArray_NDIM(target) != PyArray_NDIM(source):
+        return False
+    for axis in range(PyArray_NDIM(source) - 1):
+        if PyArray_DIMS(target)[axis] != PyArray_DIMS(source)[axis]:
+            return False
+    return lie_apart(out, a) and (bias is None or lie_apart(out, bias))
 
 
 def gemm(a, Matrix b not None, out=None, unsigned out_type=0, bias=None, float alpha=1, float beta=0,

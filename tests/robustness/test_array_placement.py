@@ -165,6 +165,23 @@ def test_out_that_overlaps_a_or_bias_acts_as_if_they_were_copied(isa, rng, threa
         assert_array_equal(out, expected)
 
 
+@pytest.mark.parametrize("step", [1, -1, 2, -2])
+@pytest.mark.parametrize("operand", ["a", "bias"])
+def test_a_contiguous_out_may_touch_either_end_of_a_or_bias(rng, operand, step):
+    """Several blocks of rows and slices of columns, so that early stores would reach later loads."""
+    m, n, k = 300, 1100, 1
+    packed, weights = exact_weights(rng, (k, n), ("float32", None))
+    count = m * k if operand == "a" else n
+    span = (count - 1) * abs(step) + 1
+    for start in (0, 1, span - 1, span, m * n, m * n + span - 1, m * n + span):
+        memory = small_integers(rng, m * n + 2 * span) + np.float32(100)
+        out, shared = memory[span:-span].reshape(m, n), memory[start : start + span][::step]
+        a = shared.reshape(m, k) if operand == "a" else small_integers(rng, (m, k))
+        bias = shared if operand == "bias" else small_integers(rng, n)
+        expected = wide(a) @ weights + bias
+        assert_array_equal(fb.packed_gemm(a, packed, bias=bias, out=out, threads=1), expected)
+
+
 @pytest.mark.parametrize("strides", [(0, 4), (16, 0), (4, 4), (12, 4), (16, 2), (14, 4), (-8, 4)], ids=str)
 def test_out_whose_elements_overlap_is_refused_untouched(strides):
     memory = np.zeros(64, np.float32)
