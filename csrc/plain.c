@@ -81,6 +81,47 @@ static void finish_densely(const fb_worker *worker, fb_plain *p) {
     fb_finish_dense_rows(worker, sums, worker->slab.window.row, worker->slab.window.rows);
 }
 
+/* Rows that go by way of scratch are taken a few at a time, while their sums are in L1. */
+static int rows_at_once(const fb_worker *worker, const fb_slice *s) {
+    return (int)fb_min(FB_MAX_GROUP / s->panels * worker->set->tile_rows, MOST_ROWS_AT_ONCE);
+}
+
+/* Sums a chunk's segments apart and then adds them to the total, as the tiles do. The first total is zeros,
+ * which only a bias can add. */
+static void add_segments(const fb_worker *worker, const fb_tile *tile, const fb_plain *p, int panels) {
+    for (int i = 0, k = 0; i < tile->segment_count; k += tile->segments[i++].steps * FB_STEP) {
+        fb_plain segment = *p;
+        segment.a += k;
+        segment.weights += (size_t)k * FB_PANEL * sizeof(float);
+        segment.scales.data += tile->segments[i].scale_row * p->scales.row_stride;
+        segment.depth = (int)fb_min(tile->segments[i].steps * FB_STEP, p->depth - k);
+        segment.addend = i ? tile->partial : fb_no_sums;
+        segment.sums = segment.result = tile->partial;
+        segment.is_first = !i;
+        multiply(worker, &segment);
+    }
+    const fb_epilogue addition = {.sums = tile->partial,
+                                  .result = p->sums,
+                                  .bias = p->is_first ? fb_no_sums.data : NULL,
+                                  .alpha = 1,
+                                  .beta = p->is_first ? 0.0f : 1.0f};
+    worker->set->finish(&addition, p->rows, panels);
+}
+
+static void multiply_blocks(const fb_worker *worker, const fb_slice *s, const fb_tile *tile, fb_plain *rest) {
+    const bool is_last = s->end == worker->product->b->k;
+    const float *bias = is_last ? fb_load_bias(worker, s->panel, s->panels) : NULL;
+    for (int64_t row = worker->slab.window.row; rest->rows > 0;) {
+        fb_plain part = *rest;
+        part.rows = (int)fb_min(rest->rows, rows_at_once(worker, s));
+        add_segments(worker, tile, &part, s->panels);
+        if (is_last)
+            fb_finish_tile(worker, part.sums, bias, row, part.rows, s->panel, s->panels);
+        fb_skip_rows(rest, part.rows);
+        row += part.rows;
+    }
+}
+
 void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile *tile) {
     const fb_product *product = worker->product;
     fb_plain rest = {
@@ -99,6 +140,10 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
         .is_bare = !s->k && tile->scales.data == fb_no_scales.data,
         .is_far = has_far_rows(worker),
     };
+    if (tile->segment_count > 1) {
+        multiply_blocks(worker, s, tile, &rest);
+        return;
+    }
     if (s->end < product->b->k) {
         multiply(worker, &rest);
         return;
@@ -118,8 +163,7 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
         return;
     }
 
-    /* Rows that go by way of scratch are finished a few at a time, while their sums are in L1. */
-    const int most_rows = (int)fb_min(FB_MAX_GROUP / s->panels * worker->set->tile_rows, MOST_ROWS_AT_ONCE);
+    const int most_rows = rows_at_once(worker, s);
     const float *bias = fb_load_bias(worker, s->panel, s->panels);
     int64_t row = worker->slab.window.row;
     if (stores_result)

@@ -34,6 +34,11 @@ static bool is_small_and_ragged(const fb_matrix *b, int rows) {
     return b->n % FB_PANEL && rows > FB_MAX_ROWS && fb_weight_bytes(b) <= 1024 * fb_min(rows, 128);
 }
 
+/* Tiles are quicker at summing blocks, but lose more than that on a few panels that are ragged or alone. */
+static bool has_costly_edge(const fb_matrix *b, int rows) {
+    return rows >= 12 && (b->n <= FB_PANEL || (b->n % FB_PANEL && b->n < 2 * FB_GROUP * FB_PANEL));
+}
+
 /* What the plain kernel saves on each tile shows if K or N is small. It must make up for weights that are not
  * prefetched, and are widened beforehand. */
 bool fb_suits_plain_kernel(const fb_worker *worker, int rows) {
@@ -43,7 +48,7 @@ bool fb_suits_plain_kernel(const fb_worker *worker, int rows) {
         return false;
     if (b->type == FB_FLOAT32 && is_cached(worker, rows) && !suits_lone_tile(worker, rows))
         return true;
-    if (b->grid_rows > 1 && !fb_scales_each_weight(b))
+    if (b->grid_rows > 1 && !fb_scales_each_weight(b) && !has_costly_edge(b, rows))
         return false;
     return is_small_and_ragged(b, rows) ||
            (short_side < FB_CHUNK && short_side <= rows + (b->type == FB_FLOAT32 ? 8 : 0));

@@ -14,7 +14,7 @@ from reference import ACTIVATIONS, WIDE, assert_same_bits, dtype_of, small_integ
 from summation_order import product_in_order
 
 COLUMNS = [*range(1, 26), 65, 68, 78, 83, 88]
-KINDS = [("float32", None), ("float8_e4m3fn", "channel"), ("float8_e5m2", (3, 7))]
+KINDS = [("float32", None), ("float8_e4m3fn", "channel"), ("float8_e5m2", (3, 7)), ("float8_e4m3fn", (32, 8))]
 some_kinds = pytest.mark.parametrize("kind", KINDS, ids=str)
 
 
@@ -40,11 +40,20 @@ def test_nothing_between_the_rows_is_read_or_written(isa, rng):
 
 @pytest.mark.parametrize("simd_isa", [name for name in fb.available_isas() if name != "generic"])
 @pytest.mark.parametrize("n, k", [(1, 15), (4, 63), (7, 50), (11, 600), (16, 600), (19, 515), (23, 515)])
-def test_sums_keep_the_stated_order(simd_isa, rng, n, k):
+@pytest.mark.parametrize("block", ["channel", (32, 1), (96, 5), (512, 128)], ids=str)
+def test_sums_keep_the_stated_order(simd_isa, rng, n, k, block):
     fb.set_isa(simd_isa)
     a = rng.standard_normal((35, k), np.float32)
-    packed = fb.pack(rng.standard_normal((k, n)), "float8_e4m3fn")
+    packed = fb.pack(rng.standard_normal((k, n)), "float8_e4m3fn", block=block)
     assert_same_bits(a @ packed, product_in_order(a, packed.codes(), packed.scale, packed.block))
+
+
+def test_blocks_whose_sum_underflows_to_minus_zero_give_plus_zero(isa):
+    """They are added to a total that starts at +0."""
+    codes, scale = np.ones((64, 3), dtype_of("float8_e4m3fn")), np.full((2, 3), 2.0**-100, np.float32)
+    packed = fb.pack_quantized(codes, scale, block=(32, 1))
+    for m in (1, 40):
+        assert_same_bits(np.full((m, 64), -(2.0**-100), np.float32) @ packed, np.zeros((m, 3), np.float32))
 
 
 @pytest.mark.parametrize("out_type", WIDE)
@@ -77,7 +86,7 @@ def test_nan_touches_no_other_row_or_column(isa, name):
     assert_array_equal(fb.packed_gemm(a, fb.pack(b), bias=np.ones(3)), expected + 1)
 
 
-@pytest.mark.parametrize("kind", [*KINDS, ("float8_e4m3fnuz", (32, 1)), ("bfloat16", None)], ids=str)
+@pytest.mark.parametrize("kind", [*KINDS, ("bfloat16", None)], ids=str)
 @pytest.mark.parametrize("input_type", ["float32", "float64"])
 def test_the_tall_blocks_of_a_tiny_matrix(isa, rng, kind, input_type):
     for m, (k, n) in itertools.product([768, 769], [(64, 64), (63, 17), (64, 4), (65, 4)]):
