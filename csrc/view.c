@@ -32,6 +32,30 @@ static void copy_elements(int size, bool swap, char *to, int64_t to_stride, cons
         copy_each(8, to, to_stride, from, from_stride, count);
 }
 
+FB_INLINE void copy_piece(int size, char *to, int64_t to_stride, const char *from, int64_t from_stride,
+                          int bytes, int rows) {
+    const int larger_pieces = bytes & -2 * size;
+    if (bytes & size)
+        copy_each(size, to + larger_pieces, to_stride, from + larger_pieces, from_stride, rows);
+}
+
+/* Rows of less than 256 bytes are quicker in pieces of constant size than with a call to memcpy for each. */
+static void copy_short_rows(char *to, int64_t to_stride, const char *from, int64_t from_stride, int bytes,
+                            int rows) {
+    if (to_stride == bytes && from_stride == bytes) {
+        memcpy(to, from, (size_t)rows * (size_t)bytes);
+        return;
+    }
+    copy_piece(128, to, to_stride, from, from_stride, bytes, rows);
+    copy_piece(64, to, to_stride, from, from_stride, bytes, rows);
+    copy_piece(32, to, to_stride, from, from_stride, bytes, rows);
+    copy_piece(16, to, to_stride, from, from_stride, bytes, rows);
+    copy_piece(8, to, to_stride, from, from_stride, bytes, rows);
+    copy_piece(4, to, to_stride, from, from_stride, bytes, rows);
+    copy_piece(2, to, to_stride, from, from_stride, bytes, rows);
+    copy_piece(1, to, to_stride, from, from_stride, bytes, rows);
+}
+
 typedef union {
     double f64[PIECE];
     int8_t i8[PIECE];
@@ -44,41 +68,37 @@ typedef union {
     uint64_t u64[PIECE];
 } piece;
 
-static double integer_at(fb_type type, const piece *p, int i) {
+#define EACH_INTEGER(value)                                                                                  \
+    for (int i = 0; i < count; i++)                                                                          \
+    doubles[i] = (double)(value)
+
+static void integers_to_doubles(fb_type type, const piece *p, int count, double *doubles) {
     /* clang-format off */
     switch (type) {
-    case FB_INT8: return p->i8[i];
-    case FB_INT16: return p->i16[i];
-    case FB_INT32: return p->i32[i];
-    case FB_INT64: return (double)p->i64[i];
-    case FB_UINT8: return p->u8[i];
-    case FB_UINT16: return p->u16[i];
-    case FB_UINT32: return p->u32[i];
-    case FB_UINT64: return (double)p->u64[i];
-    default: return p->u8[i] != 0;
+    case FB_INT8: EACH_INTEGER(p->i8[i]); break;
+    case FB_INT16: EACH_INTEGER(p->i16[i]); break;
+    case FB_INT32: EACH_INTEGER(p->i32[i]); break;
+    case FB_INT64: EACH_INTEGER(p->i64[i]); break;
+    case FB_UINT8: EACH_INTEGER(p->u8[i]); break;
+    case FB_UINT16: EACH_INTEGER(p->u16[i]); break;
+    case FB_UINT32: EACH_INTEGER(p->u32[i]); break;
+    case FB_UINT64: EACH_INTEGER(p->u64[i]); break;
+    default: EACH_INTEGER(p->u8[i] != 0); break;
     }
     /* clang-format on */
 }
 
 /* For narrowing, rounds to odd at 13 bits: two more than float16 has, and few enough to be exact in a float32
  * down to the smallest bfloat16. The last bit then stands for all that were cut, so no false tie arises. */
-static void doubles_to_floats(const char *doubles, int count, fb_read_mode mode, float *target) {
-    const uint64_t cut = mode == FB_READ_FOR_NARROWING ? ((uint64_t)1 << 40) - 1 : 0;
-    for (int i = 0; i < count; i++) {
-        uint64_t bits;
-        double value;
-        memcpy(&bits, doubles + (ptrdiff_t)8 * i, 8);
-        bits = (bits | ((bits & cut) + cut)) & ~cut;
-        memcpy(&value, &bits, 8);
-        target[i] = (float)value;
-    }
+static uint64_t bits_to_cut(fb_read_mode mode) {
+    return mode == FB_READ_FOR_NARROWING ? ((uint64_t)1 << 40) - 1 : 0;
 }
 
 /* Contiguous, native-endian floating-point elements. */
 static void convert(const fb_kernel_set *set, fb_type type, const char *source, int count, fb_read_mode mode,
                     float *target) {
     if (type == FB_FLOAT64)
-        doubles_to_floats(source, count, mode, target);
+        set->round_doubles(source, count, bits_to_cut(mode), target);
     else
         set->decode(type, source, count, target);
 }
@@ -96,9 +116,8 @@ static void read_run(const fb_kernel_set *set, const fb_view *view, const char *
         piece gathered, doubles;
         copy_elements(size, view->swapped, (char *)&gathered, size, source + done * stride, stride, length);
         if (is_integer) {
-            for (int i = 0; i < length; i++)
-                doubles.f64[i] = integer_at(view->type, &gathered, i);
-            doubles_to_floats((const char *)&doubles, length, mode, target + done);
+            integers_to_doubles(view->type, &gathered, length, doubles.f64);
+            convert(set, FB_FLOAT64, (const char *)&doubles, length, mode, target + done);
         } else {
             convert(set, view->type, (const char *)&gathered, length, mode, target + done);
         }
@@ -127,10 +146,29 @@ static void read_by_columns(const fb_kernel_set *set, const fb_view *view, fb_wi
     }
 }
 
+/* Starting and ending a run takes longer than converting a short row, so many are taken as one. */
+static void read_end_to_end(const fb_kernel_set *set, const fb_view *view, fb_window window,
+                            fb_read_mode mode, float *target, ptrdiff_t target_stride) {
+    float run[16 * PIECE];
+    const int most_rows = 16 * PIECE / window.cols, bytes = window.cols * (int)sizeof(float);
+    for (int row = 0; row < window.rows; row += most_rows) {
+        const int rows = (int)fb_min(most_rows, window.rows - row);
+        read_run(set, view, fb_view_at(view, window.row + row, window.col), view->col_stride,
+                 rows * window.cols, mode, run);
+        copy_short_rows((char *)(target + row * target_stride), target_stride * (ptrdiff_t)sizeof(float),
+                        (const char *)run, bytes, bytes, rows);
+    }
+}
+
 void fb_read_window(const fb_kernel_set *set, const fb_view *view, fb_window window, fb_read_mode mode,
                     float *target, ptrdiff_t target_stride) {
     if (window.rows >= 8 && view->row_stride && fb_view_is_column_major(view)) {
         read_by_columns(set, view, window, mode, target, target_stride);
+        return;
+    }
+    if (window.rows >= 8 && window.cols > 0 && window.cols < PIECE && window.cols % 16 &&
+        view->row_stride == window.cols * view->col_stride) {
+        read_end_to_end(set, view, window, mode, target, target_stride);
         return;
     }
     for (int row = 0; row < window.rows; row++)
@@ -150,28 +188,6 @@ const float *fb_read_row(const fb_kernel_set *set, const fb_view *view, int64_t 
 void fb_copy_row(const fb_view *view, int64_t row, int64_t col, int count, void *target) {
     const int size = fb_formats[view->type].size;
     copy_elements(size, view->swapped, target, size, fb_view_at(view, row, col), view->col_stride, count);
-}
-
-FB_INLINE void copy_piece(int size, char *to, int64_t to_stride, const char *from, int64_t from_stride,
-                          int bytes, int rows) {
-    const int larger_pieces = bytes & -2 * size;
-    if (bytes & size)
-        copy_each(size, to + larger_pieces, to_stride, from + larger_pieces, from_stride, rows);
-}
-
-/* Rows of less than 64 bytes are quicker in pieces of constant size than with a call to memcpy for each. */
-static void copy_short_rows(char *to, int64_t to_stride, const char *from, int64_t from_stride, int bytes,
-                            int rows) {
-    if (to_stride == bytes && from_stride == bytes) {
-        memcpy(to, from, (size_t)rows * (size_t)bytes);
-        return;
-    }
-    copy_piece(32, to, to_stride, from, from_stride, bytes, rows);
-    copy_piece(16, to, to_stride, from, from_stride, bytes, rows);
-    copy_piece(8, to, to_stride, from, from_stride, bytes, rows);
-    copy_piece(4, to, to_stride, from, from_stride, bytes, rows);
-    copy_piece(2, to, to_stride, from, from_stride, bytes, rows);
-    copy_piece(1, to, to_stride, from, from_stride, bytes, rows);
 }
 
 void fb_write_window(const fb_view *view, fb_window window, const void *elements, ptrdiff_t stride) {

@@ -211,6 +211,8 @@ struct fb_kernel_set {
     /* Runs of a storage type to and from floats. `encode` may work in place. */
     void (*decode)(fb_type type, const void *source, int64_t count, float *target);
     void (*encode)(fb_type type, bool saturate, const void *floats, int64_t count, void *target);
+    /* To the nearest floats, after a rounding to odd that clears the low bits in `cut`. */
+    void (*round_doubles)(const char *doubles, int count, uint64_t cut, float *target);
     /* Rows of floats to the dot decoders' bfloat16, of which it writes a multiple of 16 in each. */
     void (*round_for_dot)(const float *floats, ptrdiff_t stride, int rows, int cols, float *pairs,
                           ptrdiff_t pairs_stride);

@@ -147,6 +147,7 @@ const fb_kernel_set SET = {
     .finish = finish,
     .decode = decode,
     .encode = encode,
+    .round_doubles = round_doubles,
 #ifdef HAS_DOT
     .multiply_dot_stack = multiply_DOT_BF16_stack,
     .round_for_dot = round_for_dot,

@@ -92,13 +92,17 @@ FB_INLINE vec codes_to_floats(code_kind kind, const code_limits *limits, vec cod
     return vec_or(x, vec_and(shifted, vec_splat_bits(FB_SIGN_BIT)));
 }
 
+/* The last vector overlaps the one before it, if there is one. */
 FB_INLINE void decode_as(code_kind kind, code_limits limits, const char *source, int64_t count,
                          float *target) {
     const int size = kind_size(kind);
-    for (; count >= 16; count -= 16, source += 16 * size, target += 16)
-        vec_store(target, codes_to_floats(kind, &limits, load_lanes(size, source, 16)));
+    const int64_t last = fb_max(count - 16, 0);
+    for (int64_t first = 0; first < last; first += 16)
+        vec_store(target + first,
+                  codes_to_floats(kind, &limits, load_lanes(size, source + first * size, 16)));
     if (count)
-        store_lanes(4, target, count, codes_to_floats(kind, &limits, load_lanes(size, source, count)));
+        store_lanes(4, target + last, count,
+                    codes_to_floats(kind, &limits, load_lanes(size, source + last * size, count)));
 }
 
 FB_INLINE void encode_lanes(code_kind kind, const code_limits *limits, const char *floats, int64_t first,
@@ -164,6 +168,25 @@ static void round_for_dot(const float *floats, ptrdiff_t stride, int rows, int c
 static void decode(fb_type type, const void *source, int64_t count, float *target) {
     code_limits limits = limits_of(type, false);
     WITH_KIND_OF(type, decode_as, limits, source, count, target)
+}
+
+/* Plain loops, which compilers widen to the set's vectors. */
+FB_INLINE void round_each_double(const char *doubles, int count, uint64_t cut, float *target) {
+    for (int i = 0; i < count; i++) {
+        uint64_t code;
+        double value;
+        memcpy(&code, doubles + (ptrdiff_t)8 * i, 8);
+        code = (code | ((code & cut) + cut)) & ~cut;
+        memcpy(&value, &code, 8);
+        target[i] = (float)value;
+    }
+}
+
+static void round_doubles(const char *doubles, int count, uint64_t cut, float *target) {
+    if (cut)
+        round_each_double(doubles, count, cut, target);
+    else
+        round_each_double(doubles, count, 0, target);
 }
 
 static void encode(fb_type type, bool saturate, const void *floats, int64_t count, void *target) {

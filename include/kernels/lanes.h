@@ -121,14 +121,20 @@ static void scale_rows(float *values, int rows, const float *factors) {
         vec_store(values, vec_mul(vec_load(values), factor));
 }
 
+/* The last squares overlap the ones before them. */
 static void transpose(const char *source, int64_t source_stride, int rows, int cols, float *target,
                       ptrdiff_t target_stride) {
-    const int square_rows = rows - rows % TRANSPOSE_SIZE, square_cols = cols - cols % TRANSPOSE_SIZE;
-    for (int row = 0; row < square_rows; row += TRANSPOSE_SIZE)
-        for (int col = 0; col < square_cols; col += TRANSPOSE_SIZE)
+    const int last_row = rows - TRANSPOSE_SIZE, last_col = cols - TRANSPOSE_SIZE;
+    if (last_row < 0 || last_col < 0) {
+        for (int row = 0; row < rows; row++)
+            for (int col = 0; col < cols; col++)
+                memcpy(target + col * target_stride + row, source + row * source_stride + 4 * col, 4);
+        return;
+    }
+    for (int next_row = 0; next_row < rows; next_row += TRANSPOSE_SIZE)
+        for (int next_col = 0; next_col < cols; next_col += TRANSPOSE_SIZE) {
+            const int64_t row = fb_min(next_row, last_row), col = fb_min(next_col, last_col);
             transpose_square(source + row * source_stride + 4 * col, source_stride,
                              target + col * target_stride + row, target_stride);
-    for (int row = 0; row < rows; row++)
-        for (int col = row < square_rows ? square_cols : 0; col < cols; col++)
-            memcpy(target + col * target_stride + row, source + row * source_stride + 4 * col, 4);
+        }
 }

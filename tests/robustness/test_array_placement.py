@@ -51,6 +51,18 @@ def test_a_product_stays_within_a_bias_and_out(isa, rng, kind, end):
 
 
 @both_ends
+@pytest.mark.parametrize("input_type", ["float32", "float16", "float8_e5m2", "float64", "int8"])
+def test_short_rows_are_converted_within_their_array(isa, rng, input_type, end):
+    """Those that lie end to end are taken as one run, and the last vector or square overlaps another."""
+    for k, order in itertools.product([1, 2, 7, 9, 15, 17, 31, 33, 49, 63, 65], "CF"):
+        packed, weights = exact_weights(rng, (k, 17), ("float32", None))
+        plain = small_integers(rng, (1030 // k + 9, k), input_type)
+        a = against_guard_page(plain, end, order)
+        assert_array_equal(a @ packed, wide(plain) @ weights, err_msg=f"{k}, {order}")
+        assert_array_equal(np.flip(a) @ packed, wide(np.flip(plain)) @ weights, err_msg=f"{k}, {order}")
+
+
+@both_ends
 def test_bfloat16_precision_stays_within_bfloat16_activations(isa, rng, end):
     for m, k in itertools.product([1, 7, 13], [0, 2, 4, 35, 260]):
         packed, weights = exact_weights(rng, (k, 70), ("bfloat16", None))
