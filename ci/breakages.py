@@ -35,8 +35,8 @@ BREAKAGES = [
     ),
     Breakage(
         "the plain kernel's edge is too wide",
-        "p.cols > MOST_EDGE_COLS",
-        "p.cols > MOST_EDGE_COLS + 2",
+        "p->cols > MOST_EDGE_COLS",
+        "p->cols > MOST_EDGE_COLS + 2",
         EDGES + "test_many_rows_by_a_small_matrix_fill_out_and_nothing_around_it",
     ),
     Breakage(

@@ -30,8 +30,7 @@ FB_INLINE void multiply(const fb_worker *worker, fb_plain *p) {
         worker->set->multiply_plain(p);
 }
 
-/* With few columns, reading `a` is much of the work, and the CPU's own prefetching is slow to follow a row.
- */
+/* With few columns, reading `a` is much of the work, and a CPU's prefetching is slow to follow a row. */
 static bool has_far_rows(const fb_worker *worker) {
     const fb_product *product = worker->product;
     return worker->slab.data != worker->scratch->slab && product->b->n <= FB_GROUP * FB_PANEL &&

@@ -68,12 +68,10 @@ typedef union {
     uint64_t u64[PIECE];
 } piece;
 
-#define EACH_INTEGER(value)                                                                                  \
-    for (int i = 0; i < count; i++)                                                                          \
-    doubles[i] = (double)(value)
+/* clang-format off */
+#define EACH_INTEGER(value) for (int i = 0; i < count; i++) doubles[i] = (double)(value)
 
 static void integers_to_doubles(fb_type type, const piece *p, int count, double *doubles) {
-    /* clang-format off */
     switch (type) {
     case FB_INT8: EACH_INTEGER(p->i8[i]); break;
     case FB_INT16: EACH_INTEGER(p->i16[i]); break;
@@ -85,8 +83,8 @@ static void integers_to_doubles(fb_type type, const piece *p, int count, double 
     case FB_UINT64: EACH_INTEGER(p->u64[i]); break;
     default: EACH_INTEGER(p->u8[i] != 0); break;
     }
-    /* clang-format on */
 }
+/* clang-format on */
 
 /* For narrowing, rounds to odd at 13 bits: two more than float16 has, and few enough to be exact in a float32
  * down to the smallest bfloat16. The last bit then stands for all that were cut, so no false tie arises. */

@@ -170,7 +170,7 @@ static void decode(fb_type type, const void *source, int64_t count, float *targe
     WITH_KIND_OF(type, decode_as, limits, source, count, target)
 }
 
-/* Plain loops, which compilers widen to the set's vectors. */
+/* A plain loop, which compilers widen to the set's vectors. */
 FB_INLINE void round_each_double(const char *doubles, int count, uint64_t cut, float *target) {
     for (int i = 0; i < count; i++) {
         uint64_t code;

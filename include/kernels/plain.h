@@ -34,13 +34,15 @@ FB_INLINE void plain_tile(int rows, int panels, bool is_edge, bool is_far, fb_pl
     fb_skip_panels(p, panels);
 }
 
+FB_INLINE bool is_before_edge(const fb_plain *p) { return p->cols > MOST_EDGE_COLS; }
+
 FB_INLINE void plain_rows(int rows, bool is_far, fb_plain p) {
     if (rows > TILE_ROWS)
         return;
     const int width = TILE_PANELS(TILE_ROWS);
-    if (is_far && p.cols > MOST_EDGE_COLS)
+    if (is_far && is_before_edge(&p))
         plain_tile(rows, width, false, true, &p);
-    while (p.cols > MOST_EDGE_COLS)
+    while (is_before_edge(&p))
         plain_tile(rows, width, false, false, &p);
     /* clang-format off */
     if (width > 3 && p.cols > 3 * FB_PANEL) plain_tile(rows, 4, true, is_far, &p);

@@ -1,6 +1,5 @@
 /* The plain kernel for many rows by a few columns. A vector holds four rows by a quad of columns, so few
- * lanes are idle, and one load brings four k of a row. Each sum is still the one chain that a panel would
- * make.
+ * lanes are idle, and one load brings four k of a row. Each sum is still the chain that a panel would make.
  *
  * A tile_row has a vector for each of up to four groups of rows, and tile_sums one of those for each quad. */
 
