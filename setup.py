@@ -18,6 +18,7 @@ X86_FLAGS = {
     "isa_avx512": {"unix": AVX512, "msvc": ["/arch:AVX512"]},
     "isa_avx512_vbmi": {"unix": [*AVX512, "-mavx512vbmi"], "msvc": ["/arch:AVX512"]},
     "isa_avx512_bf16": {"unix": [*AVX512, "-mavx512vbmi", "-mavx512bf16"], "msvc": ["/arch:AVX512"]},
+    "isa_amx_bf16": {"unix": [*AVX512, "-mavx512vbmi", "-mavx512bf16"]},
 }
 COMMON_FLAGS = {
     "unix": [

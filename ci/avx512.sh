@@ -1,10 +1,12 @@
 #!/usr/bin/env bash
-# Tests the AVX-512 kernel sets on a CPU with only AVX2, by building them on SIMDe. Arguments go to pytest.
+# Tests the AVX-512 and AMX kernel sets that this CPU lacks, by building them on SIMDe. Arguments go to pytest.
 source "$(dirname "$0")/common.sh"
 only_on_x86 "emulating AVX-512"
 
-if grep -qw avx512_bf16 /proc/cpuinfo && grep -qw avx512vbmi /proc/cpuinfo && [ -z "${FORCE_SIMDE:-}" ]; then
-    echo "LEFT OUT: test.sh runs avx512_bf16, avx512_vbmi and avx512 natively on this CPU"
+lacks() { [ -n "${FORCE_SIMDE:-}" ] || ! grep -qw "$1" /proc/cpuinfo; }
+
+if ! lacks amx_bf16; then
+    echo "LEFT OUT: test.sh runs the AVX-512 and AMX sets natively on this CPU"
     exit 0
 fi
 
@@ -15,7 +17,12 @@ copy_sources source
 CC=$ROOT/ci/simde/cc build_wheel source
 python -m zipfile -e dist/*.whl installed
 
-sets=avx512
-if grep -qw avx512vl /proc/cpuinfo && [ -z "${FORCE_SIMDE:-}" ]; then sets="avx512_vbmi or avx512_bf16"; fi
+# Without bfloat16 precision, amx_bf16 runs the kernels of avx512_vbmi.
+sets="amx_bf16 and (bfloat16 or recorded_bits or test_the_error_is_within or test_a_rows_bits)"
+if lacks avx512vl; then
+    sets+=" or avx512"
+elif lacks avx512_bf16 || lacks avx512vbmi; then
+    sets+=" or avx512_vbmi or avx512_bf16"
+fi
 PYTHONPATH=$PWD/installed python "${PYTEST[@]}" -k "$sets" "$ROOT/tests" "$@" | tee pytest.log
-grep -q "^kernel sets: avx512_bf16, avx512_vbmi, avx512," pytest.log || fail "an AVX-512 set did not run"
+grep -q "^kernel sets: amx_bf16, avx512_bf16, avx512_vbmi, avx512," pytest.log || fail "a set did not run"

@@ -49,7 +49,9 @@ build_extension() {
     shift
     runnable=$(runnable_sets)
     sets=$(printf '%s\n' "${FBGEMM_CI_SET:-$(tail -n 2 <<<"$runnable" | head -n 1)}" generic | uniq)
-    [[ $sets != avx512_* ]] || sets+=$'\navx512' # which lends them kernels
+    # These borrow kernels.
+    [[ $sets != amx_* ]] || sets+=$'\navx512_bf16\navx512_vbmi'
+    [[ $sets != *avx512_* ]] || sets+=$'\navx512'
     for name in $runnable; do
         grep -qx "$name" <<<"$sets" || sed -i "/{&fb_set_$name,/d" csrc/dispatch.c
     done

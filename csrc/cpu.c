@@ -39,13 +39,24 @@ static registers cpuid(uint32_t leaf, uint32_t subleaf) {
 
 static bool has_all(uint64_t bits, uint64_t wanted) { return (bits & wanted) == wanted; }
 
+enum { ZEN = 0x17, ZEN_3_AND_4 = 0x19, ZEN_5 = 0x1a };
+
+/* 0 for another maker's CPU. */
+static uint32_t amd_family(void) {
+    const uint32_t signature = cpuid(1, 0).eax;
+    const bool is_amd = memcmp(&(uint32_t){cpuid(0, 0).ebx}, "Auth", 4) == 0;
+    return is_amd ? (signature >> 8 & 0xf) + (signature >> 20 & 0xff) : 0;
+}
+
 static unsigned detect_features(void) {
     const uint32_t fma = 1u << 12, osxsave = 1u << 27, avx = 1u << 28, f16c = 1u << 29; /* leaf 1, ECX */
     const uint32_t bmi1 = 1u << 3, avx2 = 1u << 5, bmi2 = 1u << 8;                      /* leaf 7, EBX */
     const uint32_t f = 1u << 16, dq = 1u << 17, cd = 1u << 28, bw = 1u << 30, vl = 1u << 31;
-    const uint32_t vbmi = 1u << 1;                    /* leaf 7, ECX */
-    const uint32_t bf16 = 1u << 5;                    /* leaf 7, subleaf 1, EAX */
-    const uint64_t ymm_state = 0x6, zmm_state = 0xe0; /* XCR0: the registers that the OS saves */
+    const uint32_t vbmi = 1u << 1;                           /* leaf 7, ECX */
+    const uint32_t bf16 = 1u << 5;                           /* leaf 7, subleaf 1, EAX */
+    const uint32_t amx_bf16 = 1u << 22, amx_tile = 1u << 24; /* leaf 7, EDX */
+    /* XCR0: the registers that the OS saves */
+    const uint64_t ymm_state = 0x6, zmm_state = 0xe0, tile_state = 0x60000;
 
     /* Without OSXSAVE, reading XCR0 is itself an illegal instruction. */
     if (!has_all(cpuid(1, 0).ecx, fma | osxsave | avx | f16c))
@@ -61,20 +72,13 @@ static unsigned detect_features(void) {
     if (leaf7.ecx & vbmi)
         features |= FB_CPU_VBMI;
     if (leaf7.eax >= 1 && cpuid(7, 1).eax & bf16)
-        features |= FB_CPU_BF16;
+        features |= FB_CPU_BF16 | (amd_family() ? FB_CPU_FAST_DOTS : 0);
+    if (has_all(xcr0, tile_state) && has_all(leaf7.edx, amx_bf16 | amx_tile))
+        features |= FB_CPU_AMX;
 #ifdef FB_EMULATE_AVX512 /* a test build, whose AVX-512 sources are compiled to AVX2 */
-    features |= FB_CPU_AVX512 | FB_CPU_VBMI | FB_CPU_BF16;
+    features |= FB_CPU_AVX512 | FB_CPU_VBMI | FB_CPU_BF16 | FB_CPU_FAST_DOTS | FB_CPU_AMX;
 #endif
     return features;
-}
-
-enum { ZEN = 0x17, ZEN_3_AND_4 = 0x19, ZEN_5 = 0x1a };
-
-/* 0 for another maker's CPU. */
-static uint32_t amd_family(void) {
-    const uint32_t signature = cpuid(1, 0).eax;
-    const bool is_amd = memcmp(&(uint32_t){cpuid(0, 0).ebx}, "Auth", 4) == 0;
-    return is_amd ? (signature >> 8 & 0xf) + (signature >> 20 & 0xff) : 0;
 }
 
 /* Its Xeons load only about 1.2 vectors of 512 bits in a cycle, even if they broadcast one float. */

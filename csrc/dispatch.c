@@ -3,28 +3,42 @@
 #include "kernel_set.h"
 #include "os.h"
 
-extern const fb_kernel_set fb_set_avx512_bf16, fb_set_avx512_vbmi, fb_set_avx512, fb_set_avx2, fb_set_neon,
-    fb_set_generic;
+extern const fb_kernel_set fb_set_amx_bf16, fb_set_avx512_bf16, fb_set_avx512_vbmi, fb_set_avx512,
+    fb_set_avx2, fb_set_neon, fb_set_generic;
 
+/* Where dot products are slow, their set is there only for those who name it. */
 static const struct {
     const fb_kernel_set *set;
-    unsigned needs;
+    unsigned needs, lacks;
 } best_first[] = {
-#if defined(FB_X86)
-    {&fb_set_avx512_bf16, FB_CPU_AVX512 | FB_CPU_VBMI | FB_CPU_BF16},
-    {&fb_set_avx512_vbmi, FB_CPU_AVX512 | FB_CPU_VBMI},
-    {&fb_set_avx512, FB_CPU_AVX512},
-    {&fb_set_avx2, FB_CPU_AVX2},
-#elif defined(FB_ARM)
-    {&fb_set_neon, 0},
+#ifdef FB_AMX
+    {&fb_set_amx_bf16, FB_CPU_AVX512 | FB_CPU_VBMI | FB_CPU_BF16 | FB_CPU_AMX, 0},
 #endif
-    {&fb_set_generic, 0},
+#if defined(FB_X86)
+    {&fb_set_avx512_bf16, FB_CPU_AVX512 | FB_CPU_VBMI | FB_CPU_BF16 | FB_CPU_FAST_DOTS, 0},
+    {&fb_set_avx512_vbmi, FB_CPU_AVX512 | FB_CPU_VBMI, 0},
+    {&fb_set_avx512_bf16, FB_CPU_AVX512 | FB_CPU_VBMI | FB_CPU_BF16, FB_CPU_FAST_DOTS},
+    {&fb_set_avx512, FB_CPU_AVX512, 0},
+    {&fb_set_avx2, FB_CPU_AVX2, 0},
+#elif defined(FB_ARM)
+    {&fb_set_neon, 0, 0},
+#endif
+    {&fb_set_generic, 0, 0},
 };
 
 enum { SET_COUNT = sizeof best_first / sizeof *best_first };
 static fb_kernel_set whole_sets[SET_COUNT];
 
 static fb_kernel_set with_borrowed_kernels(fb_kernel_set set) {
+#ifdef FB_AMX
+    if (set.amx.start) {
+        const fb_kernel_set own = set;
+        set = fb_set_avx512_vbmi;
+        set.name = own.name;
+        set.amx = own.amx;
+        set.round_for_dot = fb_set_avx512_bf16.round_for_dot;
+    }
+#endif
     const fb_kernel_set *lender = set.without_tables;
     if (lender) {
         set.decoders[FB_DECODE_F32] = lender->decoders[FB_DECODE_F32];
@@ -52,7 +66,8 @@ void fb_init(void) {
 
 const fb_kernel_set *fb_available_set(int index) {
     for (int row = 0; row < SET_COUNT; row++)
-        if (!(best_first[row].needs & ~fb_cpu.features) && index-- == 0)
+        if (!(best_first[row].needs & ~fb_cpu.features) && !(best_first[row].lacks & fb_cpu.features) &&
+            index-- == 0)
             return &whole_sets[row];
     return NULL;
 }

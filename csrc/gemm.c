@@ -24,6 +24,10 @@ static void run_task(fb_worker *worker, const fb_plan *plan, fb_task task) {
     for (int64_t slab_k = 0; slab_k == 0 || slab_k < b->k; slab_k += plan->slab_depth) {
         const int64_t slab_end = fb_min(slab_k + plan->slab_depth, b->k);
         fb_load_slab(worker, (fb_window){row, slab_k, rows, (int)(slab_end - slab_k)});
+        if (worker->takes_amx) {
+            fb_multiply_with_amx(worker, first, last);
+            continue;
+        }
         const fb_row_tiles tiles = fb_cut_rows(worker);
         const int width = fb_slice_panels(worker, &tiles), depth = fb_slice_depth(worker, &tiles);
         const int64_t spread_groups = fb_suits_spreading(worker, &tiles) ? (last - first) / FB_GROUP : 0;
@@ -52,7 +56,11 @@ typedef struct {
 static void run_tasks(void *context, int thread, void *scratch) {
     const shared_job job = *(const shared_job *)context;
     const fb_product product = *job.product;
-    fb_worker worker = {.set = job.set, .product = &product, .scratch = scratch, .is_repeat = job.is_repeat};
+    fb_worker worker = {.set = job.set,
+                        .product = &product,
+                        .scratch = scratch,
+                        .is_repeat = job.is_repeat,
+                        .takes_amx = job.plan.takes_amx};
     fb_claims claims = fb_start_claims(&job.plan.split, job.shares, thread, job.is_reversed);
     for (fb_task task; fb_claim_task(&claims, &task);)
         run_task(&worker, &job.plan, task);
@@ -102,14 +110,17 @@ bool fb_gemm(const fb_kernel_set *set, const fb_product *product) {
     if (!scratch)
         return false;
     shared_job job;
-    job.set = quickest_set(set, product);
     job.product = product;
     job.is_repeat = repeats_last_matrix(product->b);
     fb_plan_product(set, product, job.is_repeat, &job.plan);
+    job.set = job.plan.takes_amx ? set : quickest_set(set, product);
     const fb_split *split = &job.plan.split;
     if (split->threads == 1 && split->units == split->most_groups) { /* one task, which may be very brief */
-        fb_worker worker = {
-            .set = job.set, .product = product, .scratch = scratch, .is_repeat = job.is_repeat};
+        fb_worker worker = {.set = job.set,
+                            .product = product,
+                            .scratch = scratch,
+                            .is_repeat = job.is_repeat,
+                            .takes_amx = job.plan.takes_amx};
         run_task(&worker, &job.plan, (fb_task){0, split->units});
     } else {
         share_out(&job, scratch);

@@ -1,6 +1,7 @@
 #include "os.h"
 
 #ifndef _WIN32
+#include "atomic.h"
 #include "fbgemm_py.h"
 #include "pool.h"
 
@@ -8,6 +9,10 @@
 #include <sched.h>
 #include <signal.h>
 #include <time.h>
+#ifdef FB_AMX
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
 
 /* Workers need a few KiB. The rest is for the thread-local data of other libraries, which glibc puts there.
  */
@@ -59,6 +64,25 @@ static void reset_in_child(void) {
 }
 
 void fb_os_watch_forks(void) { pthread_atfork(NULL, NULL, reset_in_child); }
+
+#if defined(FB_AMX) && !defined(FB_EMULATE_AVX512)
+/* Signal frames then grow by 8 KiB, so Linux refuses if a thread has too small an alternate stack for them.
+ */
+static bool request_amx(void) {
+    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 }; /* which older headers lack */
+    return syscall(SYS_arch_prctl, (long)REQUEST_PERMISSION, (long)TILE_DATA) == 0;
+}
+#else
+static bool request_amx(void) { return true; }
+#endif
+
+bool fb_os_allows_amx(void) {
+    enum { UNKNOWN, ALLOWED, REFUSED };
+    static fb_atomic answer;
+    if (fb_atomic_load(&answer) == UNKNOWN)
+        fb_atomic_replace(&answer, UNKNOWN, request_amx() ? ALLOWED : REFUSED);
+    return fb_atomic_load(&answer) == ALLOWED;
+}
 
 int64_t fb_os_nanoseconds(void) {
     struct timespec now;

@@ -72,6 +72,7 @@ bool fb_os_start_worker(int index, void *argument) {
 }
 
 void fb_os_watch_forks(void) {}
+bool fb_os_allows_amx(void) { return false; }
 
 int64_t fb_os_nanoseconds(void) {
     LARGE_INTEGER now, frequency;

@@ -1,4 +1,5 @@
 /* Brings rows of `a` into the form that the dot decoders take: pairs of bfloat16. */
+#include "cpu.h"
 #include "gemm.h"
 
 enum { NEGATIVE_ZERO = 0x8000, CONVERTED_FLOATS = FB_WIDENED_SLICES * FB_SLICE_FLOATS };
@@ -19,14 +20,14 @@ static void convert_rows(const fb_worker *worker, fb_window window, float *pairs
         const fb_window part = {window.row, window.col + col, window.rows,
                                 (int)fb_min(width, window.cols - col)};
         fb_read_window(worker->set, &worker->product->a, part, FB_READ_NEAREST, floats, part.cols);
-        worker->set->round_for_dot(floats, part.cols, part.rows, part.cols, pairs + col / 2, stride);
+        worker->set->round_for_dot(floats, part.cols, part.rows, part.cols, false, pairs + col / 2, stride);
     }
 }
 
-void fb_load_pairs(const fb_worker *worker, fb_slab *slab, bool may_stay) {
+void fb_load_pairs(const fb_worker *worker, fb_slab *slab, int step, bool may_stay) {
     const fb_view *a = &worker->product->a;
     const fb_window window = slab->window;
-    if (may_stay && has_rows_of_pairs(a) && window.cols && window.cols % FB_STEP == 0) {
+    if (may_stay && has_rows_of_pairs(a) && window.cols && !(window.cols & (step - 1))) {
         slab->data = (const float *)fb_view_at(a, window.row, window.col);
         slab->stride = (ptrdiff_t)(a->row_stride / 4);
         return;
@@ -38,9 +39,11 @@ void fb_load_pairs(const fb_worker *worker, fb_slab *slab, bool may_stay) {
     slab->stride = stride;
     if (!window.cols)
         return;
+    const bool is_far = a->rows > fb_div(fb_cpu.l2_bytes / 4, a->cols);
     if (fb_view_has_float_rows(a))
         worker->set->round_for_dot((const float *)fb_view_at(a, window.row, window.col),
-                                   (ptrdiff_t)(a->row_stride / 4), window.rows, window.cols, pairs, stride);
+                                   (ptrdiff_t)(a->row_stride / 4), window.rows, window.cols, is_far, pairs,
+                                   stride);
     else if (a->type == FB_BFLOAT16 && a->col_stride == 2)
         for (int row = 0; row < window.rows; row++)
             fb_copy_row(a, window.row + row, window.col, window.cols, pairs + row * stride);
@@ -48,7 +51,8 @@ void fb_load_pairs(const fb_worker *worker, fb_slab *slab, bool may_stay) {
         convert_rows(worker, window, pairs, stride);
 
     const uint16_t padding = NEGATIVE_ZERO; /* which changes no sum */
-    for (int col = window.cols; col % FB_STEP; col++)
-        for (int row = 0; row < window.rows; row++)
+    const int end = (window.cols + step - 1) & -step;
+    for (int row = 0; end > window.cols && row < window.rows; row++)
+        for (int col = window.cols; col < end; col++)
             memcpy((char *)(pairs + row * stride) + col * sizeof padding, &padding, sizeof padding);
 }

@@ -13,15 +13,25 @@ enum {
     CHEAP_BLOCK_ROWS = 72,
     FREE_BLOCK_ROWS = 120, /* and with this many, for float32, it does not show */
     SHORT_BLOCK_ROWS = 48,
+    CHEAP_AMX_BLOCK_ROWS = 128,
+    AMX_SPEEDUP = 8,
+    AMX_WRITING_DEPTH = 160, /* the k that take it as long as writing `out` */
     /* With a K of up to this, the time goes into writing `out`, which suits long runs. */
     MOST_WRITING_DEPTH = 16,
 };
 
 /* With few rows the time goes into fetching the weights, which costs about two rows for each byte.
  * However short K is, writing `out` costs about as much as three k. */
-static double work_of(const fb_product *product) {
+static double work_of(const fb_product *product, bool takes_amx) {
     const fb_matrix *b = product->b;
-    double rows = (double)fb_max(product->a.rows, 2 * fb_formats[b->type].size);
+    const int fetching_rows = 2 * fb_formats[b->type].size;
+    if (takes_amx) {
+        const double multiplying =
+            (double)(product->a.rows / AMX_SPEEDUP) * (double)fb_max(b->k, AMX_WRITING_DEPTH);
+        const double fetching = (double)fetching_rows * (double)b->k;
+        return (multiplying > fetching ? multiplying : fetching) * (double)fb_round_up(b->n, 2 * FB_PANEL);
+    }
+    double rows = (double)fb_max(product->a.rows, fetching_rows);
     return rows * (double)(b->is_narrow ? b->n + 1 : fb_round_up(b->n, FB_PANEL)) * (double)fb_max(b->k, 3);
 }
 
@@ -73,20 +83,28 @@ static bool alternating_pays(const fb_product *product, const fb_split *split) {
            bytes <= fb_cpu.l2_bytes * 8 && (split->threads == 1 || split->groups >= 4 * split->threads);
 }
 
+/* As much of K as so many rows have room for. */
+FB_INLINE int whole_chunks(int64_t elements, int64_t rows, int chunk) {
+    return (int)fb_max(fb_div(elements / chunk, rows), 1) * chunk;
+}
+
 void fb_plan_product(const fb_kernel_set *set, const fb_product *product, bool is_repeat, fb_plan *plan) {
     const fb_matrix *b = product->b;
     const int64_t rows = product->a.rows, groups = fb_ceil_div(b->n, FB_GROUP * FB_PANEL);
-    const double work = work_of(product);
+    const bool takes_amx = plan->takes_amx = fb_takes_amx(set, product);
+    const double work = work_of(product, takes_amx);
     const int threads = threads_for(work, product->threads);
 
     /* The slab gets half of L2; weights and sums stream through the rest. */
     const int64_t slab_floats = fb_min(fb_max(fb_cpu.l2_bytes / 8, 32 * 1024), FB_SLAB_FLOATS);
-    const int height = tile_height(set, b);
+    const int height = takes_amx ? FB_AMX_ROWS : tile_height(set, b);
     const int64_t most_rows = fb_div(most_block_rows(b, rows, slab_floats), height) * height;
     int64_t row_blocks = fb_ceil_div(rows, most_rows);
     const bool mostly_writes = b->k <= MOST_WRITING_DEPTH;
     const int64_t run_groups = mostly_writes ? fb_min(groups, FB_MAX_GROUP / FB_GROUP) : 1;
-    const int cheap_rows = mostly_writes ? SHORT_BLOCK_ROWS : CHEAP_BLOCK_ROWS;
+    const int cheap_rows = takes_amx       ? CHEAP_AMX_BLOCK_ROWS
+                           : mostly_writes ? SHORT_BLOCK_ROWS
+                                           : CHEAP_BLOCK_ROWS;
     if (threads > 1)
         row_blocks =
             fb_max(row_blocks, row_blocks_for_threads(rows, fb_div(groups, run_groups), cheap_rows, threads));
@@ -94,8 +112,10 @@ void fb_plan_product(const fb_kernel_set *set, const fb_product *product, bool i
     plan->is_brief = work < BRIEF_WORK;
     plan->alternates = false;
     plan->block_rows = (int)fb_min(rows, fb_round_up(fb_ceil_div(rows, row_blocks), height));
-    const int64_t slab_elements = slab_floats * (fb_takes_dot(set, product) ? 2 : 1);
-    plan->slab_depth = (int)fb_max(fb_div(slab_elements / FB_CHUNK, plan->block_rows), 1) * FB_CHUNK;
+    plan->slab_depth =
+        takes_amx
+            ? whole_chunks(2 * slab_floats, fb_round_up(plan->block_rows, FB_AMX_ROWS / 2), FB_AMX_CHUNK)
+            : whole_chunks(slab_floats * (fb_takes_dot(set, product) ? 2 : 1), plan->block_rows, FB_CHUNK);
 
     fb_split *split = &plan->split;
     split->groups = split->most_groups = groups;

@@ -55,7 +55,7 @@ static bool wants_split_chunks(const fb_worker *worker) {
 }
 
 /* It stays within the matrix, since each prefetch from a page that is not mapped walks the page tables. */
-static uintptr_t next_slice(const fb_worker *worker, int64_t panel, int panels, int64_t end) {
+uintptr_t fb_next_slice(const fb_worker *worker, int64_t panel, int panels, int64_t end) {
     const fb_matrix *b = worker->product->b;
     const fb_window *slab = &worker->slab.window;
     const int64_t last_group = fb_ceil_div(b->n, FB_PANEL) - panels;
@@ -90,7 +90,7 @@ static void aim_stream(const fb_worker *worker, int64_t panel, int panels, int64
                        fb_prefetch *prefetch) {
     const uintptr_t here = (uintptr_t)fb_panel_at(worker->product->b, panel, k);
     if (wants_second_stream(worker)) {
-        prefetch->address = next_slice(worker, panel, 1, end);
+        prefetch->address = fb_next_slice(worker, panel, 1, end);
         prefetch->second_line = fb_ceil_div(end - k, FB_STEP) * prefetch->step / 2;
         prefetch->step /= 2;
     } else if (wants_split_chunks(worker)) {
@@ -124,7 +124,7 @@ void fb_aim_prefetch(const fb_worker *worker, const fb_slice *s, int tiles, fb_p
     /* Only the first pass over a slice would wait for memory, so each tile fetches a share of the next one.
      */
     const int steps = steps_of(s);
-    prefetch->address = next_slice(worker, s->panel, s->panels, s->end);
+    prefetch->address = fb_next_slice(worker, s->panel, s->panels, s->end);
     prefetch->left = next_steps(worker, s->end) * step_bytes;
     prefetch->step = (ptrdiff_t)fb_min(fb_ceil_div(prefetch->left, steps * tiles), step_bytes);
     prefetch->second_line = (int)prefetch->step / step_operands;

@@ -122,6 +122,13 @@ static void take_general_route(const fb_worker *worker, fb_slab *slab) {
         point_at_rows(worker, slab);
 }
 
+/* It would read beyond ragged rows, and takes twice as long over those that straddle cache lines. */
+static bool amx_suits_rows_in_place(const fb_product *product, int rows) {
+    const bool is_aligned = ((uintptr_t)product->a.data | (uintptr_t)product->a.row_stride) % FB_LINE == 0;
+    return (rows < FB_AMX_ROWS / 2 || rows % (FB_AMX_ROWS / 2) == 0) &&
+           product->b->n <= (is_aligned ? 256 : 32);
+}
+
 void fb_load_slab(fb_worker *worker, fb_window window) {
     fb_slab *slab = &worker->slab;
     if (slab->window.rows && slab->window.row == window.row && slab->window.col == window.col)
@@ -129,10 +136,14 @@ void fb_load_slab(fb_worker *worker, fb_window window) {
     slab->window = window;
     slab->has_headroom = false;
     slab->is_plain = false;
+    if (worker->takes_amx) {
+        fb_load_pairs(worker, slab, FB_AMX_STEP, amx_suits_rows_in_place(worker->product, window.rows));
+        return;
+    }
     slab->is_dot = fb_takes_dot(worker->set, worker->product);
     if (slab->is_dot) {
         take_route(worker, slab, (fb_route){fb_formats[worker->product->b->type].dot, 0});
-        fb_load_pairs(worker, slab, !copying_pays(worker->product, window.rows));
+        fb_load_pairs(worker, slab, FB_STEP, !copying_pays(worker->product, window.rows));
         return;
     }
     slab->is_plain = fb_suits_plain_kernel(worker, window.rows);

@@ -9,16 +9,16 @@ const fb_strips fb_no_scales = {(float *)ones, 0, 0};
 
 /* Segments end where a chunk or a block does. Summing a chunk's segments apart keeps the error small, however
  * many blocks K has. */
-static void cut_segments(int64_t depth, int64_t first_block, int64_t block, fb_tile *tile) {
+static void cut_segments(int64_t depth, int64_t first_block, int64_t block, int chunk, fb_tile *tile) {
     const fb_rows *total = &tile->addend;
     fb_segment *segment = tile->segments;
     int64_t k = 0, left_in_block = first_block;
     int scale_row = 0;
     do {
-        const int64_t length = fb_min(fb_min(left_in_block, depth - k), FB_CHUNK - k % FB_CHUNK);
-        const bool opens_chunk = k % FB_CHUNK == 0;
+        const int64_t length = fb_min(fb_min(left_in_block, depth - k), chunk - (k & (chunk - 1)));
+        const bool opens_chunk = !(k & (chunk - 1));
         k += length;
-        const bool closes_chunk = k % FB_CHUNK == 0 || k == depth, is_alone = opens_chunk && closes_chunk;
+        const bool closes_chunk = !(k & (chunk - 1)) || k == depth, is_alone = opens_chunk && closes_chunk;
         *segment++ = (fb_segment){
             .steps = (int)fb_ceil_div(length, FB_STEP),
             .scale_row = scale_row,
@@ -42,13 +42,14 @@ static int scale_rows_of(const fb_tile *tile) {
     return tile->segments[tile->segment_count - 1].scale_row + 1;
 }
 
-static void find_segments(const fb_worker *worker, int64_t panel, int panels, int64_t k, int64_t end,
-                          fb_tile *tile) {
+void fb_find_segments(const fb_worker *worker, int64_t panel, int panels, int64_t k, int64_t end, int chunk,
+                      fb_tile *tile) {
     const fb_matrix *b = worker->product->b;
     const bool has_scales = b->scales && !fb_scales_each_weight(b),
                scales_change = has_scales && b->grid_rows > 1;
     const int64_t grid_row = scales_change ? fb_div(k, b->block_k) : 0;
-    cut_segments(end - k, scales_change ? (grid_row + 1) * b->block_k - k : INT64_MAX, b->block_k, tile);
+    cut_segments(end - k, scales_change ? (grid_row + 1) * b->block_k - k : INT64_MAX, b->block_k, chunk,
+                 tile);
     tile->partial = (fb_rows){worker->scratch->segment_sums, panels * FB_PANEL};
 
     if (!has_scales) {
@@ -90,7 +91,7 @@ fb_multiply_kernel *fb_prepare_slice(const fb_worker *worker, int64_t panel, int
     const fb_matrix *b = worker->product->b;
     const fb_slab *slab = &worker->slab;
     const fb_decoder_kernels *kernels = &worker->set->decoders[slab->route.decoder];
-    find_segments(worker, panel, panels, k, end, tile);
+    fb_find_segments(worker, panel, panels, k, end, FB_CHUNK, tile);
     if (slab->has_headroom)
         raise_scales(worker, panels, tile);
     tile->table = fb_code_table_of(b->type);

@@ -13,6 +13,11 @@
 #define FB_ARM 1
 #endif
 
+/* AMX needs the system's help, which has been tested only on Linux, and GCC 11 or clang 12. */
+#if defined(FB_X86) && defined(__linux__) && (__GNUC__ >= 11 || __clang_major__ >= 12)
+#define FB_AMX 1
+#endif
+
 #if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "The packed layout assumes a little-endian CPU"
 #endif

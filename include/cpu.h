@@ -9,6 +9,8 @@ enum {
     FB_CPU_AVX512 = 2, /* F, BW, DQ and VL */
     FB_CPU_VBMI = 4,
     FB_CPU_BF16 = 8,
+    FB_CPU_FAST_DOTS = 16, /* Intel's bfloat16 dot products have half the speed of its FMAs */
+    FB_CPU_AMX = 32,       /* for bfloat16 */
 };
 
 typedef struct {

@@ -7,8 +7,8 @@
  *     tile    a few rows of the task by the slice; after the last, the epilogue (tiles.c, output.c)
  *
  * prefetch.c says what the tiles fetch meanwhile. Where plain_choice.c says so, plain.c takes their place.
- * spread.c has groups and slices of its own, and narrow.c takes matrices of a few columns instead of all
- * this. None of these sizes but FB_CHUNK affects the result's bits. */
+ * spread.c and amx.c have groups and slices of their own, and narrow.c takes matrices of a few columns
+ * instead of all this. None of these sizes but the chunk's affects the result's bits. */
 #ifndef FB_GEMM_H
 #define FB_GEMM_H
 
@@ -35,6 +35,7 @@ typedef struct {
     fb_split split;
     int block_rows;
     int slab_depth;
+    bool takes_amx;
     bool is_brief;
     bool alternates; /* it takes the units in the opposite order to the last time */
 } fb_plan;
@@ -79,6 +80,7 @@ typedef struct {
     const fb_product *product;
     fb_gemm_scratch *scratch;
     bool is_repeat; /* the last product had the same weights, so they are cached if they fit */
+    bool takes_amx;
     fb_slab slab;
 } fb_worker;
 
@@ -107,14 +109,18 @@ FB_INLINE bool fb_takes_dot(const fb_kernel_set *set, const fb_product *product)
            !fb_scales_each_weight(product->b);
 }
 
+/* The number of rows has no say, since it must not affect their bits. */
+bool fb_takes_amx(const fb_kernel_set *set, const fb_product *product);
+
 /* An odd number of lines, which spreads the rows over the cache's sets. */
 FB_INLINE ptrdiff_t fb_slab_stride(int floats) {
     return (ptrdiff_t)(fb_ceil_div(floats, FB_PANEL) | 1) * FB_PANEL;
 }
 
 void fb_load_slab(fb_worker *worker, fb_window window);
-/* Sets the data of a dot slab. If they `may_stay`, rows that have the right form are not copied. */
-void fb_load_pairs(const fb_worker *worker, fb_slab *slab, bool may_stay);
+/* Sets the data of a dot slab, padded to a multiple of `step`. If they `may_stay`, rows that have the right
+ * form are not copied. */
+void fb_load_pairs(const fb_worker *worker, fb_slab *slab, int step, bool may_stay);
 bool fb_suits_plain_kernel(const fb_worker *worker, int rows);
 
 /* How many lie beyond the last whole tile. A tile's width is a power of two. */
@@ -145,6 +151,11 @@ FB_INLINE fb_rows fb_group_sums(const fb_worker *worker, int64_t panel, int widt
     return (fb_rows){worker->scratch->sums + offset * FB_PANEL, FB_GROUP * FB_PANEL};
 }
 
+/* Fills in the segments and scales of `tile` for rows `k` to `end` of the weights. `chunk` is a power of two.
+ */
+void fb_find_segments(const fb_worker *worker, int64_t panel, int panels, int64_t k, int64_t end, int chunk,
+                      fb_tile *tile);
+
 /* Fills in the weights, segments and scales of `tile` for rows `k` to `end` of the weights, and returns the
  * kernel for the first tile. It takes several chunks only if decoding is in registers. */
 fb_multiply_kernel *fb_prepare_slice(const fb_worker *worker, int64_t panel, int panels, int64_t k,
@@ -173,6 +184,9 @@ FB_INLINE bool fb_is_streaming(const fb_slab *slab, int tiles) {
 /* As opposed to L2 or L3. */
 bool fb_is_likely_in_memory(const fb_worker *worker);
 
+/* Where the slice starts that follows the one of these panels which ends at `end`. */
+uintptr_t fb_next_slice(const fb_worker *worker, int64_t panel, int panels, int64_t end);
+
 /* Sets what the first of a slice's tiles prefetches. */
 void fb_aim_prefetch(const fb_worker *worker, const fb_slice *slice, int tiles, fb_prefetch *prefetch);
 
@@ -186,6 +200,9 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *slice, const fb_
 bool fb_suits_spreading(const fb_worker *worker, const fb_row_tiles *tiles);
 /* Multiplies the slab by so many groups of panels from `first` on, and finishes them after the last slab. */
 void fb_multiply_spread(const fb_worker *worker, const fb_row_tiles *tiles, int64_t first, int64_t groups);
+
+/* Multiplies the slab by the panels from `first` up to `last`, and finishes them after the last slab. */
+void fb_multiply_with_amx(const fb_worker *worker, int64_t first, int64_t last);
 
 /* The other way to multiply, for all columns of some rows. */
 void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows);

@@ -15,6 +15,10 @@ enum {
     FB_SPREAD_PANELS = 4,
     FB_MOST_QUADS = 6,    /* of four columns each */
     FB_MAX_SEGMENTS = 64, /* of a slice */
+    FB_AMX_ROWS = 32,     /* of a tile */
+    FB_AMX_STEP = 32,     /* k for each instruction */
+    FB_AMX_STREAMS = 4,   /* places in each panel that it prefetches side by side */
+    FB_AMX_CHUNK = 512,   /* takes the place of FB_CHUNK. Two panels of it fit in L1. */
 };
 
 /* Rows of FB_PANEL floats in one or more panels. Strides are in floats. */
@@ -187,6 +191,29 @@ typedef struct {
     int edge_cols; /* of one more panel, which is ragged; 0 unless the set has masks and beta is 0 */
 } fb_epilogue;
 
+/* Rows of `out`, in any of its types, that get activation(alpha * sums + bias) in place of a tile's sums. */
+typedef struct {
+    char *data;
+    ptrdiff_t stride; /* bytes */
+    fb_type type;
+    const float *bias; /* FB_PANEL for each panel, or NULL */
+    float alpha;
+    fb_activation activation;
+} fb_amx_result;
+
+/* Multiplies any number of rows of bfloat16 pairs, padded to a multiple of FB_AMX_STEP. Beyond 16 rows, it
+ * reads a multiple of 16. Within a segment the CPU chooses the order of summation. With more than
+ * FB_AMX_ROWS, the slice is at most FB_AMX_CHUNK deep. `result` may be NULL. The streams of `tile->prefetch`
+ * lie `second_line` apart, and its `step` is for FB_AMX_STEP. */
+typedef void fb_amx_kernel(const fb_tile *tile, const fb_amx_result *result, int rows, int panels);
+
+/* A thread multiplies between `start` and `stop`, and always that number of rows. */
+typedef struct {
+    void (*start)(int rows);
+    void (*stop)(void);
+    fb_amx_kernel *multiply_bfloat16, *multiply_fp8;
+} fb_amx_kernels;
+
 struct fb_kernel_set {
     const char *name;
     /* The same bits by other decoders; NULL if this has no tables. It also lends the tiles for other weights
@@ -205,6 +232,7 @@ struct fb_kernel_set {
     /* The same for one tile of three rows or more by FB_SPREAD_PANELS whole panels. It moves the streams on.
      * NULL unless the set's tiles are narrow, and it has been seen to gain. */
     void (*multiply_spread)(const fb_plain *plain, fb_streams *streams);
+    fb_amx_kernels amx; /* NULL in the other sets */
     void (*add_dots)(const fb_dots *dots);
     void (*finish)(const fb_epilogue *epilogue, int rows, int panels);
 
@@ -213,9 +241,10 @@ struct fb_kernel_set {
     void (*encode)(fb_type type, bool saturate, const void *floats, int64_t count, void *target);
     /* To the nearest floats, after a rounding to odd that clears the low bits in `cut`. */
     void (*round_doubles)(const char *doubles, int count, uint64_t cut, float *target);
-    /* Rows of floats to the dot decoders' bfloat16, of which it writes a multiple of 16 in each. */
-    void (*round_for_dot)(const float *floats, ptrdiff_t stride, int rows, int cols, float *pairs,
-                          ptrdiff_t pairs_stride);
+    /* Rows of floats to the dot decoders' bfloat16, of which it writes a multiple of 16 in each. If they
+     * are far, it prefetches each row. */
+    void (*round_for_dot)(const float *floats, ptrdiff_t stride, int rows, int cols, bool is_far,
+                          float *pairs, ptrdiff_t pairs_stride);
     /* Finite floats over their divisors to fp8, saturating. Each 16 floats, and the rest, have 16
      * divisors, `step` after the last ones. It prefetches `ahead` bytes beyond each float. */
     void (*quantize)(fb_type type, const float *floats, ptrdiff_t ahead, const float *divisors, int step,

@@ -19,6 +19,9 @@ bool fb_os_start_worker(int index, void *argument);
 /* Arranges for the child of a fork to get a fresh lock and to call fb_pool_forget_workers. */
 void fb_os_watch_forks(void);
 
+/* Whether this process may use AMX. The first call asks the system, and its answer stands. */
+bool fb_os_allows_amx(void);
+
 int64_t fb_os_nanoseconds(void);
 
 #endif

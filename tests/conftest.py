@@ -29,6 +29,11 @@ EMULATED = {
     "test_cast.py": ["*"],
     "test_codes.py": ["*"],
     "test_epilogue.py": ["*"],
+    "test_few_columns.py": [
+        "test_sums_keep_the_stated_order*",
+        "test_blocks_whose_sum*",
+        "test_nan_touches*",
+    ],
     "test_float_mode.py": ["test_calls_*", "test_subnormal_*"],
     "test_narrow_matrices.py": ["test_nan*e4m3fn-*", "test_products*float32*"],
     "test_packing.py": [

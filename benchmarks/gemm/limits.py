@@ -23,7 +23,7 @@ _SINK = (ctypes.c_float * 16)()
 
 @cache
 def _library() -> ctypes.CDLL:
-    isa = fb.get_isa().partition("_")[0]
+    isa = fb.get_isa().partition("_")[0].replace("amx", "avx512")
     source = Path(__file__).with_name("limits.c")
     with tempfile.TemporaryDirectory() as folder:
         flags = ["-O3", "-shared", "-fPIC", f"-I{source.parents[2] / 'include'}", *_FLAGS.get(isa, [])]

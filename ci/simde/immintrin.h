@@ -115,6 +115,33 @@ static __attribute__((noinline, unused)) __m256bh emulated_cvtneps_pbh(__m512 x)
     return (__m256bh)codes;
 }
 
+EMULATED __m512bh emulated_cvtne2ps_pbh(__m512 upper, __m512 lower) {
+    return (zmm){
+        .integer_halves = {(__m256i)emulated_cvtneps_pbh(lower), (__m256i)emulated_cvtneps_pbh(upper)}}
+        .pairs;
+}
+
+/* It knows the classes of quiet NaN, subnormal and signalling NaN. */
+static __attribute__((noinline, unused)) uint16_t emulated_fpclass_ps_mask(__m512 x, int classes) {
+    if (classes & ~0xa1)
+        __builtin_trap();
+    uint16_t mask = 0;
+    for (int lane = 0; lane < 16; lane++) {
+        const uint32_t magnitude = ((__v16su)x)[lane] & 0x7fffffff;
+        const int class = magnitude >= 0x7fc00000               ? 0x01
+                          : magnitude > 0x7f800000              ? 0x80
+                          : magnitude && magnitude < 0x00800000 ? 0x20
+                                                                : 0;
+        mask |= (uint16_t)(!!(class & classes) << lane);
+    }
+    return mask;
+}
+
+#include "amx.h"
+
+#undef _kortestz_mask16_u8
+#undef _mm512_cvtne2ps_pbh
+#undef _mm512_fpclass_ps_mask
 #undef _mm_mask_storeu_epi16
 #undef _mm512_maskz_compress_ps
 #undef _mm512_cvtneps_pbh
@@ -128,6 +155,9 @@ static __attribute__((noinline, unused)) __m256bh emulated_cvtneps_pbh(__m512 x)
 #undef _mm512_mask_storeu_ps
 #undef _mm512_maskz_loadu_epi16
 #undef _mm512_shuffle_f32x4
+#define _kortestz_mask16_u8(a, b) (((a) | (b)) == 0)
+#define _mm512_cvtne2ps_pbh emulated_cvtne2ps_pbh
+#define _mm512_fpclass_ps_mask emulated_fpclass_ps_mask
 #define _mm_mask_storeu_epi16 emulated_mask_storeu_epi16
 #define _mm512_maskz_compress_ps emulated_maskz_compress_ps
 #define _mm512_cvtneps_pbh emulated_cvtneps_pbh

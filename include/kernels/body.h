@@ -3,6 +3,10 @@
 
 #include "kernels/lanes.h"
 
+#include "kernels/activations.h"
+#include "kernels/codes.h"
+#include "kernels/runs.h"
+
 #include "kernels/convert.h"
 #include "kernels/decode.h"
 #include "kernels/layout.h"

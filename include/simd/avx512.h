@@ -202,6 +202,11 @@ FB_PRIMITIVE void vec_store_bfloat16(void *p, vec x) {
     memcpy(p, &rounded, sizeof rounded);
 }
 
+FB_PRIMITIVE void vec_store_two_as_bfloat16(void *p, vec first, vec second) {
+    const __m512bh rounded = _mm512_cvtne2ps_pbh(second, first);
+    memcpy(p, &rounded, sizeof rounded);
+}
+
 /* Adds the dot product of the bfloat16 pair at `a` with the pair in each lane of `b`. */
 FB_PRIMITIVE vec vec_dot_pairs(const float *a, vec b, vec c) {
     uint32_t pair;
