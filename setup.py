@@ -10,6 +10,7 @@ import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError
 
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
@@ -51,14 +52,23 @@ class BuildWithPerFileFlags(build_ext):
         if family == "msvc" and not self.compiler.initialized:
             self.compiler.initialize()
 
+        macros: list[tuple[str, str | None]] = []
+
         def compile_one(source: str) -> str:
             flags = core_flags(source, family, self.plat_name)
             (made,) = self.compiler.compile(
-                [source], self.build_temp, None, ["include"], extra_postargs=flags
+                [source], self.build_temp, macros, ["include"], extra_postargs=flags
             )
             return made
 
         self.mkpath(os.path.join(self.build_temp, "csrc"))
+        try:  # a compiler that knows AMX may come with an assembler that does not
+            compile_one("csrc/isa_amx_bf16.c")
+        except CompileError:
+            if os.environ.get("FBGEMM_WERROR"):
+                raise
+            self.warn("leaving out the kernel set amx_bf16, which this toolchain cannot build")
+            macros.append(("FB_WITHOUT_AMX", None))
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             ext.extra_objects = list(pool.map(compile_one, sorted(glob("csrc/*.c"))))
         ext.extra_compile_args = core_flags(ext.sources[0], family, self.plat_name)

@@ -14,7 +14,8 @@
 #endif
 
 /* AMX needs the system's help, which has been tested only on Linux, and GCC 11 or clang 12. */
-#if defined(FB_X86) && defined(__linux__) && (__GNUC__ >= 11 || __clang_major__ >= 12)
+#if defined(FB_X86) && defined(__linux__) && (__GNUC__ >= 11 || __clang_major__ >= 12) &&                    \
+    !defined(FB_WITHOUT_AMX)
 #define FB_AMX 1
 #endif
 
