@@ -86,8 +86,8 @@ def test_a_row_has_the_same_bits_in_any_batch(rng, kind):
     a = rng.standard_normal((150, 4500), np.float32)
     packed = fb.pack(rng.standard_normal((4500, 48)), name, block=block)
     whole = multiply(a, packed, threads=1)
-    for rows in (1, 15, 17, 32, 33, 49):
-        assert_same_bits(multiply(a[-rows:], packed, threads=3), whole[-rows:])
+    for rows, threads in itertools.product([1, 15, 17, 32, 33, 49, 100], [1, 3]):
+        assert_same_bits(multiply(a[-rows:], packed, threads=threads), whole[-rows:])
 
 
 @pytest.mark.parametrize("kind", KINDS[:4], ids=str)
