@@ -1,57 +1,34 @@
-/* The loops of a product; gemm.h names them. */
+/* Plans a product, and hands its tasks to the threads. */
 #include "gemm.h"
 #include "atomic.h"
 #include "cpu.h"
+#include "ledger.h"
+#include "os.h"
 #include "pool.h"
 
 typedef char scratch_is_large_enough[sizeof(fb_gemm_scratch) <= FB_SCRATCH_BYTES ? 1 : -1];
-typedef char
-    a_group_of_sums_fits[FB_MAX_TINY_BLOCK_ROWS * FB_MAX_GROUP * FB_PANEL <= FB_SUMS_FLOATS ? 1 : -1];
-typedef char a_tiny_slab_fits[FB_MAX_TINY_BLOCK_ROWS * (FB_TINY_SIDE + FB_PANEL) <= FB_SLAB_FLOATS ? 1 : -1];
 
-static void run_task(fb_worker *worker, const fb_plan *plan, fb_task task) {
-    const fb_matrix *b = worker->product->b;
-    const int64_t groups = plan->split.groups, block = fb_div(task.unit, groups);
-    const int64_t row = block * plan->block_rows, first = (task.unit - block * groups) * FB_GROUP;
-    const int64_t last = fb_min(first + task.units * FB_GROUP, fb_ceil_div(b->n, FB_PANEL));
-    const int rows = (int)fb_min(plan->block_rows, worker->product->a.rows - row);
-    if (b->is_narrow) {
-        fb_multiply_narrow(worker, row, rows);
-        return;
-    }
-
-    /* With K = 0 there is still one slab and one slice, both empty, for the epilogue's sake. */
-    for (int64_t slab_k = 0; slab_k == 0 || slab_k < b->k; slab_k += plan->slab_depth) {
-        const int64_t slab_end = fb_min(slab_k + plan->slab_depth, b->k);
-        fb_load_slab(worker, (fb_window){row, slab_k, rows, (int)(slab_end - slab_k)});
-        if (worker->takes_amx) {
-            fb_multiply_with_amx(worker, first, last);
-            continue;
-        }
-        const fb_row_tiles tiles = fb_cut_rows(worker);
-        const int width = fb_slice_panels(worker, &tiles), depth = fb_slice_depth(worker, &tiles);
-        const int64_t spread_groups = fb_suits_spreading(worker, &tiles) ? (last - first) / FB_GROUP : 0;
-        if (spread_groups)
-            fb_multiply_spread(worker, &tiles, first, spread_groups);
-        for (int64_t panel = first + spread_groups * FB_GROUP; panel < last; panel += width) {
-            const fb_rows sums = fb_group_sums(worker, panel - first, width);
-            fb_slice s = {panel, (int)fb_min(width, last - panel), slab_k, slab_k, sums};
-            do {
-                s.k = s.end;
-                s.end = fb_min(s.k + depth, slab_end);
-                fb_multiply_slice(worker, &tiles, &s);
-            } while (s.end < slab_end);
-        }
-    }
-}
+/* How long a whole product would take at one thread's pace; 0 if unknown. */
+typedef struct {
+    fb_atomic caller, worker;
+} times_alone;
 
 typedef struct {
     const fb_kernel_set *set;
     const fb_product *product;
     fb_plan plan;
     fb_share *shares;
+    times_alone *times; /* NULL unless they are wanted */
     bool is_repeat, is_reversed;
 } shared_job;
+
+/* A worker counts only if it did well over its share, which suggests that the caller was held up. */
+static void report_pace(const shared_job *job, int thread, int64_t units, int64_t start) {
+    const fb_split *split = &job->plan.split;
+    if (thread ? 4 * units * split->threads > 5 * split->units : units > 0)
+        fb_atomic_exchange(thread ? &job->times->worker : &job->times->caller,
+                           fb_div((fb_os_nanoseconds() - start) * split->units, units));
+}
 
 static void run_tasks(void *context, int thread, void *scratch) {
     const shared_job job = *(const shared_job *)context;
@@ -62,8 +39,12 @@ static void run_tasks(void *context, int thread, void *scratch) {
                         .is_repeat = job.is_repeat,
                         .takes_amx = job.plan.takes_amx};
     fb_claims claims = fb_start_claims(&job.plan.split, job.shares, thread, job.is_reversed);
-    for (fb_task task; fb_claim_task(&claims, &task);)
-        run_task(&worker, &job.plan, task);
+    const int64_t start = job.times ? fb_os_nanoseconds() : 0;
+    int64_t units = 0;
+    for (fb_task task; fb_claim_task(&claims, &task); units += task.units)
+        fb_run_task(&worker, &job.plan, task);
+    if (job.times)
+        report_pace(&job, thread, units, start);
 }
 
 /* Slow tables still win for a row or two, and for few columns, since they need no gain. With many rows, the
@@ -92,15 +73,34 @@ static bool every_other_time(void) {
     return fb_atomic_add(&times, 1) % 2 == 0;
 }
 
+static fb_ledger ledger;
+
+static bool is_for_ledger(const shared_job *job) {
+    return job->plan.split.threads > 1 && job->plan.is_brief && !job->product->team;
+}
+
+static void share_briefly(shared_job *job, fb_gemm_scratch *scratch) {
+    const int64_t start = fb_os_nanoseconds();
+    times_alone times = {0, 0};
+    job->times = &times;
+    fb_pool_run(run_tasks, job, scratch, job->plan.split.threads, true);
+    const int64_t end = fb_os_nanoseconds(), alone = times.worker ? times.worker : times.caller;
+    if (alone)
+        fb_enter_saving(&ledger, end, alone - (end - start));
+}
+
 static void share_out(shared_job *job, fb_gemm_scratch *scratch) {
     const fb_split *split = &job->plan.split;
     job->is_reversed = job->plan.alternates && every_other_time();
     job->shares = scratch->shares;
+    job->times = NULL;
     fb_deal_shares(split, job->shares);
     if (job->product->team && split->threads > 1)
         fb_team_run(job->product->team, run_tasks, job, scratch, job->product->threads);
+    else if (is_for_ledger(job))
+        share_briefly(job, scratch);
     else
-        fb_pool_run(run_tasks, job, scratch, split->threads, job->plan.is_brief);
+        fb_pool_run(run_tasks, job, scratch, split->threads, false);
 }
 
 bool fb_gemm(const fb_kernel_set *set, const fb_product *product) {
@@ -112,7 +112,9 @@ bool fb_gemm(const fb_kernel_set *set, const fb_product *product) {
     shared_job job;
     job.product = product;
     job.is_repeat = repeats_last_matrix(product->b);
-    fb_plan_product(set, product, job.is_repeat, &job.plan);
+    fb_plan_product(set, product, product->threads, job.is_repeat, &job.plan);
+    if (is_for_ledger(&job) && fb_is_paused(&ledger, fb_os_nanoseconds()))
+        fb_plan_product(set, product, 1, job.is_repeat, &job.plan);
     job.set = job.plan.takes_amx ? set : quickest_set(set, product);
     const fb_split *split = &job.plan.split;
     if (split->threads == 1 && split->units == split->most_groups) { /* one task, which may be very brief */
@@ -121,7 +123,7 @@ bool fb_gemm(const fb_kernel_set *set, const fb_product *product) {
                             .scratch = scratch,
                             .is_repeat = job.is_repeat,
                             .takes_amx = job.plan.takes_amx};
-        run_task(&worker, &job.plan, (fb_task){0, split->units});
+        fb_run_task(&worker, &job.plan, (fb_task){0, split->units});
     } else {
         share_out(&job, scratch);
     }

@@ -88,12 +88,13 @@ FB_INLINE int whole_chunks(int64_t elements, int64_t rows, int chunk) {
     return (int)fb_max(fb_div(elements / chunk, rows), 1) * chunk;
 }
 
-void fb_plan_product(const fb_kernel_set *set, const fb_product *product, bool is_repeat, fb_plan *plan) {
+void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int most_threads, bool is_repeat,
+                     fb_plan *plan) {
     const fb_matrix *b = product->b;
     const int64_t rows = product->a.rows, groups = fb_ceil_div(b->n, FB_GROUP * FB_PANEL);
     const bool takes_amx = plan->takes_amx = fb_takes_amx(set, product);
     const double work = work_of(product, takes_amx);
-    const int threads = threads_for(work, product->threads);
+    const int threads = threads_for(work, most_threads);
 
     /* The slab gets half of L2; weights and sums stream through the rest. */
     const int64_t slab_floats = fb_min(fb_max(fb_cpu.l2_bytes / 8, 32 * 1024), FB_SLAB_FLOATS);

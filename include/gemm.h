@@ -1,6 +1,6 @@
 /* The parts of the GEMM driver. Its loops, from the outside in:
  *
- *     task    a block of rows by a block of panels; what a thread claims        (plan.c, shares.c)
+ *     task    a block of rows by a block of panels; what a thread claims        (plan.c, shares.c, task.c)
  *     slab    as much of K as fits in L2 for the task's rows of `a`             (slab.c, pairs.c)
  *     group   the panels that are multiplied together                           (slice_size.c)
  *     slice   one FB_CHUNK of the group, or several if one tile has all rows    (slice.c prepares it)
@@ -40,7 +40,8 @@ typedef struct {
     bool alternates; /* it takes the units in the opposite order to the last time */
 } fb_plan;
 
-void fb_plan_product(const fb_kernel_set *set, const fb_product *product, bool is_repeat, fb_plan *plan);
+void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int most_threads, bool is_repeat,
+                     fb_plan *plan);
 
 typedef struct {
     fb_share shares[FB_MOST_SHARES]; /* only in the caller's, where all threads use them */
@@ -83,6 +84,8 @@ typedef struct {
     bool takes_amx;
     fb_slab slab;
 } fb_worker;
+
+void fb_run_task(fb_worker *worker, const fb_plan *plan, fb_task task);
 
 FB_INLINE bool fb_has_wide_tiles(const fb_kernel_set *set) { return set->tile_panels[set->tile_rows] > 1; }
 

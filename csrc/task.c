@@ -1,0 +1,42 @@
+/* The loops of one task; gemm.h names them. */
+#include "gemm.h"
+
+typedef char
+    a_group_of_sums_fits[FB_MAX_TINY_BLOCK_ROWS * FB_MAX_GROUP * FB_PANEL <= FB_SUMS_FLOATS ? 1 : -1];
+typedef char a_tiny_slab_fits[FB_MAX_TINY_BLOCK_ROWS * (FB_TINY_SIDE + FB_PANEL) <= FB_SLAB_FLOATS ? 1 : -1];
+
+void fb_run_task(fb_worker *worker, const fb_plan *plan, fb_task task) {
+    const fb_matrix *b = worker->product->b;
+    const int64_t groups = plan->split.groups, block = fb_div(task.unit, groups);
+    const int64_t row = block * plan->block_rows, first = (task.unit - block * groups) * FB_GROUP;
+    const int64_t last = fb_min(first + task.units * FB_GROUP, fb_ceil_div(b->n, FB_PANEL));
+    const int rows = (int)fb_min(plan->block_rows, worker->product->a.rows - row);
+    if (b->is_narrow) {
+        fb_multiply_narrow(worker, row, rows);
+        return;
+    }
+
+    /* With K = 0 there is still one slab and one slice, both empty, for the epilogue's sake. */
+    for (int64_t slab_k = 0; slab_k == 0 || slab_k < b->k; slab_k += plan->slab_depth) {
+        const int64_t slab_end = fb_min(slab_k + plan->slab_depth, b->k);
+        fb_load_slab(worker, (fb_window){row, slab_k, rows, (int)(slab_end - slab_k)});
+        if (worker->takes_amx) {
+            fb_multiply_with_amx(worker, first, last);
+            continue;
+        }
+        const fb_row_tiles tiles = fb_cut_rows(worker);
+        const int width = fb_slice_panels(worker, &tiles), depth = fb_slice_depth(worker, &tiles);
+        const int64_t spread_groups = fb_suits_spreading(worker, &tiles) ? (last - first) / FB_GROUP : 0;
+        if (spread_groups)
+            fb_multiply_spread(worker, &tiles, first, spread_groups);
+        for (int64_t panel = first + spread_groups * FB_GROUP; panel < last; panel += width) {
+            const fb_rows sums = fb_group_sums(worker, panel - first, width);
+            fb_slice s = {panel, (int)fb_min(width, last - panel), slab_k, slab_k, sums};
+            do {
+                s.k = s.end;
+                s.end = fb_min(s.k + depth, slab_end);
+                fb_multiply_slice(worker, &tiles, &s);
+            } while (s.end < slab_end);
+        }
+    }
+}
