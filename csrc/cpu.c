@@ -111,8 +111,10 @@ void fb_detect_cpu(void) {
         fb_cpu.shifts_beat_tables = fb_cpu.has_distant_cores = true;
         fb_cpu.l2_bytes_in_flight = 8192;
     }
-    if (amd_family() >= ZEN_5)
+    if (amd_family() >= ZEN_5) {
         fb_cpu.bytes_in_flight = 8192;
+        fb_cpu.decodes_beside_fmas = true;
+    }
     fb_cpu.l1_ways = (int)(data_cache_bytes(1) / 4096); /* on x86, a way is a page */
     if (data_cache_bytes(2) > 0)
         fb_cpu.l2_bytes = data_cache_bytes(2);

@@ -3,6 +3,8 @@
 #include "cpu.h"
 #include "gemm.h"
 
+enum { MOST_SLIM_TILES = 5 };
+
 /* Some libraries put the CPU into a mode that takes subnormals as zero, and leave it so. */
 static bool subnormals_are_kept(void) {
     volatile float smallest = fb_float_from_bits(1);
@@ -12,6 +14,8 @@ static bool subnormals_are_kept(void) {
 /* Narrow tiles have too few FMAs for each weight to repeat a slow conversion. */
 static int most_rows_in_registers(const fb_kernel_set *set, fb_decoder decoder) {
     const int most = set->decoders[decoder].most_rows;
+    if (fb_repeats_slim_tiles(set, decoder))
+        return MOST_SLIM_TILES * set->decoders[decoder].lone_tile_rows;
     const bool converts_once = decoder == FB_DECODE_F16 && fb_cpu.slow_float16 && !fb_has_wide_tiles(set);
     return converts_once ? (int)fb_min(most, set->tile_rows) : most;
 }

@@ -7,12 +7,19 @@ static bool prefers_tallest_tiles(const fb_worker *worker) {
            FB_IS_SHIFT(worker->slab.route.decoder);
 }
 
+static int tallest_tile(const fb_worker *worker) {
+    const fb_slab *slab = &worker->slab;
+    const int lone_rows = worker->set->decoders[slab->route.decoder].lone_tile_rows;
+    const bool is_slim =
+        slab->decoding == FB_IN_REGISTERS &&
+        (slab->window.rows <= lone_rows || fb_repeats_slim_tiles(worker->set, slab->route.decoder));
+    return is_slim ? lone_rows : worker->set->tile_rows;
+}
+
 fb_row_tiles fb_cut_rows(const fb_worker *worker) {
     const bool widens = worker->slab.decoding == FB_BY_FIRST_TILE;
     const int rows = worker->slab.window.rows - (widens ? FB_WIDENING_ROWS : 0);
-    const bool is_one_tile = worker->slab.decoding == FB_IN_REGISTERS &&
-                             rows <= worker->set->decoders[worker->slab.route.decoder].lone_tile_rows;
-    const int tallest = worker->set->tile_rows, count = is_one_tile ? 1 : (int)fb_ceil_div(rows, tallest);
+    const int tallest = tallest_tile(worker), count = (int)fb_ceil_div(rows, tallest);
     if (count > 1 && prefers_tallest_tiles(worker))
         return (fb_row_tiles){count, {rows - (count - 1) * tallest, tallest}, {1, count - 1}};
     const int height = rows / count, tall_count = rows % count;

@@ -19,12 +19,13 @@ typedef struct {
     int bytes_in_flight;    /* how much prefetching it takes to keep memory busy */
     int l2_bytes_in_flight; /* the same if the lines go only as far as L2; 0 unless that is quicker */
     bool likes_many_streams;
-    bool slow_tables;        /* vpermi2b takes three operations */
-    bool slow_float16;       /* converting it takes an FMA's turn */
-    bool slow_wide_loads;    /* a load into 512 bits takes longer than an FMA */
-    bool shifts_beat_tables; /* shuffles take turns with FMAs, and shifts don't */
-    bool has_distant_cores;  /* they may be on different dies, between which lines move slowly */
-    int l1_ways;             /* 0 if unknown */
+    bool slow_tables;         /* vpermi2b takes three operations */
+    bool slow_float16;        /* converting it takes an FMA's turn */
+    bool slow_wide_loads;     /* a load into 512 bits takes longer than an FMA */
+    bool shifts_beat_tables;  /* shuffles take turns with FMAs, and shifts don't */
+    bool decodes_beside_fmas; /* it has as many pipes again for that */
+    bool has_distant_cores;   /* they may be on different dies, between which lines move slowly */
+    int l1_ways;              /* 0 if unknown */
     int64_t l2_bytes;
     char name[49];
 } fb_cpu_info;

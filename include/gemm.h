@@ -12,6 +12,7 @@
 #ifndef FB_GEMM_H
 #define FB_GEMM_H
 
+#include "cpu.h"
 #include "shares.h"
 #include "view.h"
 
@@ -88,6 +89,12 @@ typedef struct {
 void fb_run_task(fb_worker *worker, const fb_plan *plan, fb_task task);
 
 FB_INLINE bool fb_has_wide_tiles(const fb_kernel_set *set) { return set->tile_panels[set->tile_rows] > 1; }
+
+/* Whether each of several tiles should be as tall as a lone one, and decode the weights for itself. */
+FB_INLINE bool fb_repeats_slim_tiles(const fb_kernel_set *set, fb_decoder decoder) {
+    const fb_decoder_kernels *kernels = &set->decoders[decoder];
+    return fb_cpu.decodes_beside_fmas && kernels->widen && kernels->lone_tile_rows > set->tile_rows;
+}
 
 /* Without padding or scales. */
 FB_INLINE int64_t fb_weight_bytes(const fb_matrix *b) { return b->k * b->n * fb_formats[b->type].size; }

@@ -115,8 +115,9 @@ FB_INLINE void end_segment(fb_decoder decoder, int rows, int panels, int first, 
 FB_INLINE int tile_width(fb_decoder decoder, int rows) {
     /* Decoding takes registers too. Those that do so without a stage take the most. */
 #ifdef STAGES_HALVES
+    const int most_roomy_rows = is_dot(decoder) && COPES_WITH_LONG_TURNS ? 4 : 3;
     const bool is_crowded = is_table(decoder)
-                                ? rows > 3 && rows <= TILE_ROWS
+                                ? rows > most_roomy_rows && rows <= TILE_ROWS
                                 : decoder == FB_DECODE_E5FNUZ_HALF && rows == 6 && COPES_WITH_LONG_TURNS;
 #else
     (void)rows;
