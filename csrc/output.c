@@ -47,23 +47,40 @@ static void finish_in_scratch(const fb_worker *worker, fb_rows sums, const float
     fb_write_window(out, window, result, stride);
 }
 
+/* Returns how many of the panels it took. It overwrites their sums. */
+static int finish_in_16_bits(const fb_worker *worker, fb_rows sums, const float *bias, int64_t row, int rows,
+                             int64_t panel, int panels) {
+    const fb_product *product = worker->product;
+    const fb_view *out = &product->out;
+    if (out->type == FB_FLOAT32 || out->col_stride != 2 || out->swapped || product->beta != 0)
+        return 0;
+    const int whole = fb_columns_in(product, panel, panels) / FB_PANEL;
+    if (!fb_has_no_epilogue(product))
+        finish(worker, sums, bias, sums, rows, whole, 0);
+    worker->set->narrow_result(out->type, sums, rows, whole, fb_view_at(out, row, panel * FB_PANEL),
+                               (ptrdiff_t)out->row_stride);
+    return whole;
+}
+
 void fb_finish_tile(const fb_worker *worker, fb_rows sums, const float *bias, int64_t row, int rows,
                     int64_t panel, int panels) {
     const fb_product *product = worker->product;
     if (product->b->has_nan)
         restore_nan_columns(product->b, sums, rows, panel, panels);
-    const int direct = fb_direct_panels(product, panel, panels), rest = panels - direct;
-    const bool masks_edge =
-        rest && worker->set->has_masks && product->beta == 0 && fb_view_has_float_rows(&product->out);
+    const int direct = fb_direct_panels(product, panel, panels);
+    const bool masks_edge = direct < panels && worker->set->has_masks && product->beta == 0 &&
+                            fb_view_has_float_rows(&product->out);
     if (direct || masks_edge)
         finish(worker, sums, bias, fb_out_rows(&product->out, row, panel), rows, direct,
                masks_edge ? fb_columns_in(product, panel + direct, 1) : 0);
+    const int done = direct ? direct : finish_in_16_bits(worker, sums, bias, row, rows, panel, panels);
+    const int rest = panels - done;
     if (!rest || masks_edge)
         return;
-    sums.data += direct * FB_PANEL;
-    const fb_window window = {row, (panel + direct) * FB_PANEL, rows,
-                              fb_columns_in(product, panel + direct, rest)};
-    finish_in_scratch(worker, sums, bias ? bias + direct * FB_PANEL : NULL, rows, rest, window,
+    sums.data += done * FB_PANEL;
+    const fb_window window = {row, (panel + done) * FB_PANEL, rows,
+                              fb_columns_in(product, panel + done, rest)};
+    finish_in_scratch(worker, sums, bias ? bias + done * FB_PANEL : NULL, rows, rest, window,
                       rest * FB_PANEL);
 }
 

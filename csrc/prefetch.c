@@ -12,7 +12,9 @@ enum {
  * memory do better with less. */
 static int64_t stream_distance(const fb_worker *worker, int panels) {
     const int rows = worker->slab.window.rows, size = fb_formats[worker->product->b->type].size;
-    const int bytes = fb_cpu.bytes_in_flight / (size == 4 || (size == 2 && rows == 1) ? 2 : 1);
+    const bool only_waits =
+        fb_cpu.likes_far_prefetches ? size == 4 && rows == 1 : size == 4 || (size == 2 && rows == 1);
+    const int bytes = fb_cpu.bytes_in_flight / (only_waits ? 2 : 1);
     return fb_div(bytes, fb_min(panels, worker->set->tile_panels[rows]));
 }
 

@@ -235,6 +235,8 @@ struct fb_kernel_set {
     fb_amx_kernels amx; /* NULL in the other sets */
     void (*add_dots)(const fb_dots *dots);
     void (*finish)(const fb_epilogue *epilogue, int rows, int panels);
+    /* Rounds a tile of the result to float16 or bfloat16, in rows that are `stride` bytes apart. */
+    void (*narrow_result)(fb_type type, fb_rows floats, int rows, int panels, char *target, ptrdiff_t stride);
 
     /* Runs of a storage type to and from floats. `encode` may work in place. */
     void (*decode)(fb_type type, const void *source, int64_t count, float *target);

@@ -139,7 +139,6 @@ static __attribute__((noinline, unused)) uint16_t emulated_fpclass_ps_mask(__m51
 
 #include "amx.h"
 
-#undef _kortestz_mask16_u8
 #undef _mm512_cvtne2ps_pbh
 #undef _mm512_fpclass_ps_mask
 #undef _mm_mask_storeu_epi16
@@ -155,7 +154,6 @@ static __attribute__((noinline, unused)) uint16_t emulated_fpclass_ps_mask(__m51
 #undef _mm512_mask_storeu_ps
 #undef _mm512_maskz_loadu_epi16
 #undef _mm512_shuffle_f32x4
-#define _kortestz_mask16_u8(a, b) (((a) | (b)) == 0)
 #define _mm512_cvtne2ps_pbh emulated_cvtne2ps_pbh
 #define _mm512_fpclass_ps_mask emulated_fpclass_ps_mask
 #define _mm_mask_storeu_epi16 emulated_mask_storeu_epi16

@@ -52,18 +52,13 @@ FB_INLINE void set_backlog(bool is_wide, const fb_tile *tile, const fb_segment *
     }
 }
 
-FB_INLINE void store_codes(code_kind kind, const code_limits *limits, int count, const vec x[],
-                           char *target) {
-    EACH_VECTOR vec_store_u16(target + 2 * FB_PANEL * i, floats_to_codes(kind, true, limits, x[i]));
-}
-
 FB_INLINE void store_row(fb_type type, const code_limits *limits, int count, const vec x[], char *target) {
     if (type == FB_FLOAT32)
         EACH_VECTOR vec_store(target + sizeof(vec) * i, x[i]);
     else if (type == FB_FLOAT16)
-        store_codes(AS_FLOAT16, limits, count, x, target);
-    else if (count < 2 || !vec_try_store_bfloat16(target, x[0], x[1]))
-        store_codes(AS_BFLOAT16, limits, count, x, target);
+        store_16_bits(AS_FLOAT16, limits, count, x, target);
+    else
+        store_16_bits(AS_BFLOAT16, limits, count, x, target);
 }
 
 FB_INLINE void fold_rows_as(fold_kind kind, int count, int rows, const fb_amx_result *result,

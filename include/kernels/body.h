@@ -149,6 +149,7 @@ const fb_kernel_set SET = {
     },
     .add_dots = add_dots,
     .finish = finish,
+    .narrow_result = narrow_result,
     .decode = decode,
     .encode = encode,
     .round_doubles = round_doubles,

@@ -75,6 +75,18 @@ FB_INLINE vec floats_to_codes(code_kind kind, bool may_be_nan, const code_limits
     return vec_or(code, sign);
 }
 
+/* One or two vectors, to float16 or bfloat16. */
+FB_INLINE void store_16_bits(code_kind kind, const code_limits *limits, int count, const vec x[],
+                             char *target) {
+#ifdef HAS_DOT
+    if (kind == AS_BFLOAT16 && count == 2 && vec_try_store_bfloat16(target, x[0], x[1]))
+        return;
+#endif
+    vec_store_u16(target, floats_to_codes(kind, true, limits, x[0]));
+    if (count == 2)
+        vec_store_u16(target + 2 * FB_PANEL, floats_to_codes(kind, true, limits, x[1]));
+}
+
 FB_INLINE vec codes_to_floats(code_kind kind, const code_limits *limits, vec code) {
     vec shifted = vec_shift_left(code, 32 - 8 * kind_size(kind));
     if (kind == AS_FLOAT32 || kind == AS_BFLOAT16)

@@ -30,16 +30,6 @@ FB_PRIMITIVE void amx_start(int rows) {
 /* Otherwise the system would save 8 KiB more whenever it switches threads. */
 FB_PRIMITIVE void amx_stop(void) { _tile_release(); }
 
-/* Rounds both to the nearest, unless they hold a NaN or a subnormal, which this instruction would alter. */
-FB_PRIMITIVE bool vec_try_store_bfloat16(void *p, vec first, vec second) {
-    enum { NAN_OR_SUBNORMAL = 0xa1 };
-    if (!_kortestz_mask16_u8(_mm512_fpclass_ps_mask(first, NAN_OR_SUBNORMAL),
-                             _mm512_fpclass_ps_mask(second, NAN_OR_SUBNORMAL)))
-        return false;
-    vec_store_two_as_bfloat16(p, first, second);
-    return true;
-}
-
 /* clang-format off */
 FB_PRIMITIVE void amx_clear(bool is_tall, bool is_wide) {
     _tile_zero(0);

@@ -207,6 +207,15 @@ FB_PRIMITIVE void vec_store_two_as_bfloat16(void *p, vec first, vec second) {
     memcpy(p, &rounded, sizeof rounded);
 }
 
+/* The same, unless they hold a NaN or a subnormal, which that would alter. */
+FB_PRIMITIVE bool vec_try_store_bfloat16(void *p, vec first, vec second) {
+    enum { NAN_OR_SUBNORMAL = 0xa1 };
+    if (_mm512_fpclass_ps_mask(first, NAN_OR_SUBNORMAL) | _mm512_fpclass_ps_mask(second, NAN_OR_SUBNORMAL))
+        return false;
+    vec_store_two_as_bfloat16(p, first, second);
+    return true;
+}
+
 /* Adds the dot product of the bfloat16 pair at `a` with the pair in each lane of `b`. */
 FB_PRIMITIVE vec vec_dot_pairs(const float *a, vec b, vec c) {
     uint32_t pair;

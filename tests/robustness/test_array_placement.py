@@ -213,3 +213,20 @@ def test_out_in_read_only_pages_is_refused():
     out = against_guard_page(np.zeros((3, 4), np.float32), "last")
     with pytest.raises(ValueError, match="out is read-only"):
         fb.packed_gemm(np.ones((3, 2)), fb.pack(np.ones((2, 4))), out=out)
+
+
+@every_layout
+@pytest.mark.parametrize("out_type", ["float16", "bfloat16"])
+def test_a_16_bit_result_is_rounded_once_in_any_layout(isa, rng, out_type, lay_out):
+    a, codes = rng.standard_normal((13, 20)), small_integers(rng, (20, 117), "float8_e4m3fn")
+    codes[:, 40:44] = 0
+    bias = rng.standard_normal(117).astype(np.float32)
+    bias[40:44] = 1e-39, -3e-6, np.inf, 1e5  # subnormal or too large for one of the types
+    with_nan = codes.copy()
+    with_nan[3, 70] = np.nan
+    for b, options in [(codes, {}), (codes, {"bias": bias}), (with_nan, {})]:
+        out = lay_out(np.zeros((13, 117), dtype_of(out_type)))
+        fb.packed_gemm(a, fb.pack(b), out=out, **options)
+        with np.errstate(over="ignore"):
+            expected = rounded(fb.packed_gemm(a, fb.pack(b), **options), out_type)
+        assert_array_equal(wide(native_bits(out).view(dtype_of(out_type))), wide(expected))
