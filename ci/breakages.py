@@ -131,7 +131,7 @@ BREAKAGES = [
     ),
     Breakage(
         "segments are summed in another order",
-        "k % FB_CHUNK == 0 || k == depth",
+        "!(k & (chunk - 1)) || k == depth",
         "k == depth",
         PROPERTIES + "test_every_kernel_set_sums_chunks_and_blocks_in_the_stated_order",
     ),
@@ -148,7 +148,8 @@ __attribute__((constructor)) static void choose_breakage(void) {
 
 
 def plant():
-    sources = {path: path.read_text() for path in [*Path("csrc").glob("*.c"), *Path("include").rglob("*.h")]}
+    paths = [*Path("csrc").glob("*.c"), *Path("include").rglob("*.h")]
+    sources = {path: path.read_text() for path in paths if "amx" not in path.name}  # which few CPUs can run
     for number, (name, right, wrong, _) in enumerate(BREAKAGES, 1):
         pattern = re.compile(r"\s*".join(map(re.escape, right.split())))
         places = [path for path, text in sources.items() for _ in pattern.finditer(text)]

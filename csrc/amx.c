@@ -1,12 +1,10 @@
-/* A task's loops for AMX. Its slices are as deep as FB_AMX_CHUNK, and the kernel takes all rows of each. */
+/* A task's loops for AMX. Its slices are as deep as FB_DOT_CHUNK, and the kernel takes all rows of each. */
 #include "cpu.h"
 #include "gemm.h"
 #include "os.h"
 
 bool fb_takes_amx(const fb_kernel_set *set, const fb_product *product) {
-    const fb_matrix *b = product->b;
-    return product->allow_bfloat16 && set->amx.start && fb_formats[b->type].dot != FB_DECODE_NONE &&
-           !b->is_narrow && !fb_scales_each_weight(b) && b->k >= FB_AMX_STEP && fb_os_allows_amx();
+    return set->amx.start && fb_suits_bfloat16(product) && fb_os_allows_amx();
 }
 
 static bool is_one_tile(const fb_worker *worker) { return worker->slab.window.rows <= FB_AMX_ROWS; }
@@ -14,9 +12,9 @@ static bool is_one_tile(const fb_worker *worker) { return worker->slab.window.ro
 /* One tile reads each weight once, and so takes as many chunks as it has segments for. */
 static int slice_depth(const fb_worker *worker) {
     const fb_matrix *b = worker->product->b;
-    const int64_t ends = b->grid_rows > 1 ? b->block_k | FB_AMX_CHUNK : FB_AMX_CHUNK;
+    const int64_t ends = b->grid_rows > 1 ? b->block_k | FB_DOT_CHUNK : FB_DOT_CHUNK;
     const int shortest_segment = (int)(ends & -ends);
-    return is_one_tile(worker) ? FB_MAX_SEGMENTS * shortest_segment : FB_AMX_CHUNK;
+    return is_one_tile(worker) ? FB_MAX_SEGMENTS * shortest_segment : FB_DOT_CHUNK;
 }
 
 /* Panels go to the kernel together only if one slice holds all of K, and then just to save calls. */
@@ -73,7 +71,7 @@ static bool kernel_can_finish(const fb_product *product, const fb_slice *s) {
     const fb_view *out = &product->out;
     return product->beta == 0 && !product->b->has_nan && !out->swapped &&
            out->col_stride == fb_formats[out->type].size &&
-           fb_columns_in(product, s->panel, s->panels) == s->panels * FB_PANEL;
+           fb_whole_panels(product, s->panel, s->panels) == s->panels;
 }
 
 static void multiply_slice(const fb_worker *worker, const fb_slice *s) {
@@ -93,7 +91,7 @@ static void multiply_slice(const fb_worker *worker, const fb_slice *s) {
     };
     const fb_amx_result *result = stores_result ? &direct : NULL;
     fb_tile tile;
-    fb_find_segments(worker, s->panel, s->panels, s->k, s->end, FB_AMX_CHUNK, &tile);
+    fb_find_segments(worker, s->panel, s->panels, s->k, s->end, &tile);
     tile.partial.stride = 2 * FB_PANEL;
     tile.a = slab->data + (s->k - slab->window.col) / 2;
     tile.a_stride = slab->stride;

@@ -51,8 +51,8 @@ static void run_tasks(void *context, int thread, void *scratch) {
  * decoder hardly matters. The half decoder of e5m2fnuz is slower, and wins only where tables crowd a tile. */
 static const fb_kernel_set *quickest_set(const fb_kernel_set *set, const fb_product *product) {
     const fb_format *format = &fb_formats[product->b->type];
-    const bool may_dot = product->allow_bfloat16 && set->decoders[FB_DECODE_DOT_TABLE].multiply;
-    if (!fb_cpu.slow_tables || !set->without_tables || may_dot || format->size != 1 || product->b->n < 128)
+    if (!fb_cpu.slow_tables || !set->without_tables || fb_takes_dot(set, product) || format->size != 1 ||
+        product->b->n < 128)
         return set;
     const fb_decoder other = format->general.decoder;
     const int64_t rows = product->a.rows;

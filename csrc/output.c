@@ -54,7 +54,7 @@ static int finish_in_16_bits(const fb_worker *worker, fb_rows sums, const float 
     const fb_view *out = &product->out;
     if (out->type == FB_FLOAT32 || out->col_stride != 2 || out->swapped || product->beta != 0)
         return 0;
-    const int whole = fb_columns_in(product, panel, panels) / FB_PANEL;
+    const int whole = fb_whole_panels(product, panel, panels);
     if (!fb_has_no_epilogue(product))
         finish(worker, sums, bias, sums, rows, whole, 0);
     worker->set->narrow_result(out->type, sums, rows, whole, fb_view_at(out, row, panel * FB_PANEL),

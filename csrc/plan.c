@@ -83,11 +83,6 @@ static bool alternating_pays(const fb_product *product, const fb_split *split) {
            bytes <= fb_cpu.l2_bytes * 8 && (split->threads == 1 || split->groups >= 4 * split->threads);
 }
 
-/* As much of K as so many rows have room for. */
-FB_INLINE int whole_chunks(int64_t elements, int64_t rows, int chunk) {
-    return (int)fb_max(fb_div(elements / chunk, rows), 1) * chunk;
-}
-
 void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int most_threads, bool is_repeat,
                      fb_plan *plan) {
     const fb_matrix *b = product->b;
@@ -113,10 +108,10 @@ void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int mo
     plan->is_brief = work < BRIEF_WORK;
     plan->alternates = false;
     plan->block_rows = (int)fb_min(rows, fb_round_up(fb_ceil_div(rows, row_blocks), height));
-    plan->slab_depth =
-        takes_amx
-            ? whole_chunks(2 * slab_floats, fb_round_up(plan->block_rows, FB_AMX_ROWS / 2), FB_AMX_CHUNK)
-            : whole_chunks(slab_floats * (fb_takes_dot(set, product) ? 2 : 1), plan->block_rows, FB_CHUNK);
+    /* A row of a chunk takes as much room in bfloat16 as in float32. */
+    const int64_t slab_rows = takes_amx ? fb_round_up(plan->block_rows, FB_AMX_ROWS / 2) : plan->block_rows;
+    const int chunk = takes_amx || fb_takes_dot(set, product) ? FB_DOT_CHUNK : FB_CHUNK;
+    plan->slab_depth = (int)fb_max(fb_div(slab_floats / FB_CHUNK, slab_rows), 1) * chunk;
 
     fb_split *split = &plan->split;
     split->groups = split->most_groups = groups;

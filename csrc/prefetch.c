@@ -71,7 +71,7 @@ uintptr_t fb_next_slice(const fb_worker *worker, int64_t panel, int panels, int6
 static int next_steps(const fb_worker *worker, int64_t end) {
     const fb_window *slab = &worker->slab.window;
     const int64_t left = slab->col + slab->cols - end;
-    return (int)fb_ceil_div(fb_min(left ? left : slab->cols, FB_CHUNK), FB_STEP);
+    return (int)fb_ceil_div(fb_min(left ? left : slab->cols, fb_chunk_of(&worker->slab)), FB_STEP);
 }
 
 /* Unless the product is small, `out` is not in L2. Nor are the sums that an earlier slab left. */
@@ -98,7 +98,7 @@ static void aim_stream(const fb_worker *worker, int64_t panel, int panels, int64
     } else if (wants_split_chunks(worker)) {
         /* One stream for each half of the chunk that starts a little over half a chunk ahead. */
         prefetch->step /= 2;
-        prefetch->second_line = prefetch->leap = prefetch->step * (FB_CHUNK / FB_STEP);
+        prefetch->second_line = prefetch->leap = prefetch->step * (fb_chunk_of(&worker->slab) / FB_STEP);
         prefetch->address = here + (uintptr_t)(prefetch->leap + prefetch->leap / 4);
     } else if (wants_l2_stream(worker, panels)) {
         prefetch->address = here + (uintptr_t)l2_stream_distance(worker);

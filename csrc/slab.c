@@ -140,11 +140,11 @@ void fb_load_slab(fb_worker *worker, fb_window window) {
     slab->window = window;
     slab->has_headroom = false;
     slab->is_plain = false;
+    slab->is_dot = worker->takes_amx || fb_takes_dot(worker->set, worker->product);
     if (worker->takes_amx) {
         fb_load_pairs(worker, slab, FB_AMX_STEP, amx_suits_rows_in_place(worker->product, window.rows));
         return;
     }
-    slab->is_dot = fb_takes_dot(worker->set, worker->product);
     if (slab->is_dot) {
         take_route(worker, slab, (fb_route){fb_formats[worker->product->b->type].dot, 0});
         fb_load_pairs(worker, slab, FB_STEP, !copying_pays(worker->product, window.rows));

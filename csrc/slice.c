@@ -42,14 +42,14 @@ static int scale_rows_of(const fb_tile *tile) {
     return tile->segments[tile->segment_count - 1].scale_row + 1;
 }
 
-void fb_find_segments(const fb_worker *worker, int64_t panel, int panels, int64_t k, int64_t end, int chunk,
+void fb_find_segments(const fb_worker *worker, int64_t panel, int panels, int64_t k, int64_t end,
                       fb_tile *tile) {
     const fb_matrix *b = worker->product->b;
     const bool has_scales = b->scales && !fb_scales_each_weight(b),
                scales_change = has_scales && b->grid_rows > 1;
     const int64_t grid_row = scales_change ? fb_div(k, b->block_k) : 0;
-    cut_segments(end - k, scales_change ? (grid_row + 1) * b->block_k - k : INT64_MAX, b->block_k, chunk,
-                 tile);
+    cut_segments(end - k, scales_change ? (grid_row + 1) * b->block_k - k : INT64_MAX, b->block_k,
+                 fb_chunk_of(&worker->slab), tile);
     tile->partial = (fb_rows){worker->scratch->segment_sums, panels * FB_PANEL};
 
     if (!has_scales) {
@@ -91,7 +91,7 @@ fb_multiply_kernel *fb_prepare_slice(const fb_worker *worker, int64_t panel, int
     const fb_matrix *b = worker->product->b;
     const fb_slab *slab = &worker->slab;
     const fb_decoder_kernels *kernels = &worker->set->decoders[slab->route.decoder];
-    fb_find_segments(worker, panel, panels, k, end, FB_CHUNK, tile);
+    fb_find_segments(worker, panel, panels, k, end, tile);
     if (slab->has_headroom)
         raise_scales(worker, panels, tile);
     tile->table = fb_code_table_of(b->type);

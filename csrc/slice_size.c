@@ -7,7 +7,7 @@
 int fb_slice_depth(const fb_worker *worker, const fb_row_tiles *tiles) {
     const fb_matrix *b = worker->product->b;
     if (!fb_is_streaming(&worker->slab, tiles->count))
-        return FB_CHUNK;
+        return fb_chunk_of(&worker->slab);
     if (worker->set->tile_panels[tiles->heights[0]] == 1)
         return FB_MAX_SEGMENTS * FB_TUNED_BLOCK;
     const int64_t ends = b->grid_rows > 1 ? b->block_k | FB_CHUNK : FB_CHUNK, shortest = ends & -ends;

@@ -3,7 +3,7 @@
  *     task    a block of rows by a block of panels; what a thread claims        (plan.c, shares.c, task.c)
  *     slab    as much of K as fits in L2 for the task's rows of `a`             (slab.c, pairs.c)
  *     group   the panels that are multiplied together                           (slice_size.c)
- *     slice   one FB_CHUNK of the group, or several if one tile has all rows    (slice.c prepares it)
+ *     slice   one chunk of the group, or several if one tile has all rows       (slice.c prepares it)
  *     tile    a few rows of the task by the slice; after the last, the epilogue (tiles.c, output.c)
  *
  * prefetch.c says what the tiles fetch meanwhile. Where plain_choice.c says so, plain.c takes their place.
@@ -76,6 +76,8 @@ typedef struct {
     bool is_dot;       /* `data` holds pairs of bfloat16 */
 } fb_slab;
 
+FB_INLINE int fb_chunk_of(const fb_slab *slab) { return slab->is_dot ? FB_DOT_CHUNK : FB_CHUNK; }
+
 /* What one thread works with. */
 typedef struct {
     const fb_kernel_set *set;
@@ -114,12 +116,18 @@ FB_INLINE float fb_gain_factor(fb_route route) {
     return fb_float_from_bits(fb_power_of_two_bits(route.gain));
 }
 
-FB_INLINE bool fb_takes_dot(const fb_kernel_set *set, const fb_product *product) {
-    return product->allow_bfloat16 && set->decoders[fb_formats[product->b->type].dot].multiply &&
-           !fb_scales_each_weight(product->b);
+/* For a short K or a few columns, float32 has quicker kernels. The number of rows has no say, since it must
+ * not affect their bits. */
+FB_INLINE bool fb_suits_bfloat16(const fb_product *product) {
+    const fb_matrix *b = product->b;
+    return product->allow_bfloat16 && fb_formats[b->type].dot != FB_DECODE_NONE && !b->is_narrow &&
+           !fb_scales_each_weight(b) && b->k >= (b->n > 24 ? 32 : 2048);
 }
 
-/* The number of rows has no say, since it must not affect their bits. */
+FB_INLINE bool fb_takes_dot(const fb_kernel_set *set, const fb_product *product) {
+    return fb_suits_bfloat16(product) && set->decoders[fb_formats[product->b->type].dot].multiply;
+}
+
 bool fb_takes_amx(const fb_kernel_set *set, const fb_product *product);
 
 /* An odd number of lines, which spreads the rows over the cache's sets. */
@@ -161,9 +169,8 @@ FB_INLINE fb_rows fb_group_sums(const fb_worker *worker, int64_t panel, int widt
     return (fb_rows){worker->scratch->sums + offset * FB_PANEL, FB_GROUP * FB_PANEL};
 }
 
-/* Fills in the segments and scales of `tile` for rows `k` to `end` of the weights. `chunk` is a power of two.
- */
-void fb_find_segments(const fb_worker *worker, int64_t panel, int panels, int64_t k, int64_t end, int chunk,
+/* Fills in the segments and scales of `tile` for rows `k` to `end` of the weights. */
+void fb_find_segments(const fb_worker *worker, int64_t panel, int panels, int64_t k, int64_t end,
                       fb_tile *tile);
 
 /* Fills in the weights, segments and scales of `tile` for rows `k` to `end` of the weights, and returns the
@@ -227,9 +234,13 @@ FB_INLINE bool fb_has_no_epilogue(const fb_product *product) {
            product->activation == FB_IDENTITY && !product->b->has_nan;
 }
 
+FB_INLINE int fb_whole_panels(const fb_product *product, int64_t panel, int panels) {
+    return fb_columns_in(product, panel, panels) / FB_PANEL;
+}
+
 /* How many of these panels can be stored to `out` as whole vectors. */
 FB_INLINE int fb_direct_panels(const fb_product *product, int64_t panel, int panels) {
-    return fb_view_has_float_rows(&product->out) ? fb_columns_in(product, panel, panels) / FB_PANEL : 0;
+    return fb_view_has_float_rows(&product->out) ? fb_whole_panels(product, panel, panels) : 0;
 }
 
 /* The bias of these panels as floats, padded; NULL if there is none. */

@@ -15,10 +15,10 @@ enum {
     FB_SPREAD_PANELS = 4,
     FB_MOST_QUADS = 6,    /* of four columns each */
     FB_MAX_SEGMENTS = 64, /* of a slice */
+    FB_DOT_CHUNK = 512,   /* for bfloat16 instructions, whose looser promise allows twice FB_CHUNK */
     FB_AMX_ROWS = 32,     /* of a tile */
     FB_AMX_STEP = 32,     /* k for each instruction */
     FB_AMX_STREAMS = 4,   /* places in each panel that it prefetches side by side */
-    FB_AMX_CHUNK = 512,   /* takes the place of FB_CHUNK. Two panels of it fit in L1. */
 };
 
 /* Rows of FB_PANEL floats in one or more panels. Strides are in floats. */
@@ -203,7 +203,7 @@ typedef struct {
 
 /* Multiplies any number of rows of bfloat16 pairs, padded to a multiple of FB_AMX_STEP. Beyond 16 rows, it
  * reads a multiple of 16. Within a segment the CPU chooses the order of summation. With more than
- * FB_AMX_ROWS, the slice is at most FB_AMX_CHUNK deep. `result` may be NULL. The streams of `tile->prefetch`
+ * FB_AMX_ROWS, the slice is at most FB_DOT_CHUNK deep. `result` may be NULL. The streams of `tile->prefetch`
  * lie `second_line` apart, and its `step` is for FB_AMX_STEP. */
 typedef void fb_amx_kernel(const fb_tile *tile, const fb_amx_result *result, int rows, int panels);
 
@@ -243,7 +243,7 @@ struct fb_kernel_set {
     void (*encode)(fb_type type, bool saturate, const void *floats, int64_t count, void *target);
     /* To the nearest floats, after a rounding to odd that clears the low bits in `cut`. */
     void (*round_doubles)(const char *doubles, int count, uint64_t cut, float *target);
-    /* Rows of floats to the dot decoders' bfloat16, of which it writes a multiple of 16 in each. If they
+    /* Rows of floats to the dot decoders' bfloat16, of which it writes at least 16 in each. If they
      * are far, it prefetches each row. */
     void (*round_for_dot)(const float *floats, ptrdiff_t stride, int rows, int cols, bool is_far,
                           float *pairs, ptrdiff_t pairs_stride);

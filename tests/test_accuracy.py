@@ -45,13 +45,13 @@ def test_bfloat16_precision_is_accurate_for_a_as_given_or_as_rounded(isa, rng, n
     assert any((np.abs(result - exact) <= 32 * EPS32 * exact).all() for exact in candidates)
 
 
-@pytest.mark.parametrize("k", [12, 37, 64])
+@pytest.mark.parametrize("k", [31, 32, 45, 50, 64])
 def test_bfloat16_precision_rounds_activations_to_the_nearest_with_ties_to_even(isa, rng, k):
     upper = rng.integers(0x0100, 0x7F00, (7, k)) | rng.choice([0, 0x8000], (7, k))
     lower = rng.choice([0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF], (7, k))
     a = (upper << 16 | lower).astype(np.uint32).view(np.float32)
     result = fb.packed_gemm(a, fb.pack(np.eye(k), "bfloat16"), precision="bfloat16")
-    rounds = isa == "avx512_bf16" or (isa == "amx_bf16" and k >= 32 and system_allows_amx())
+    rounds = k >= 32 and (isa == "avx512_bf16" or (isa == "amx_bf16" and system_allows_amx()))
     assert_same_bits(result, a.astype(dtype_of("bfloat16")).astype(np.float32) if rounds else a)
 
 

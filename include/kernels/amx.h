@@ -113,7 +113,7 @@ FB_INLINE void multiply_tile(bool is_fp8, bool is_tall, bool is_wide, int row, i
 FB_INLINE void multiply_passes(bool is_fp8, bool is_wide, int rows, int first, int end, const fb_tile *tile,
                                const fb_amx_result *result) {
     FB_CACHE_ALIGNED float chains[FB_AMX_ROWS * AMX_COLS];
-    const int slots = rows > FB_AMX_ROWS ? FB_AMX_CHUNK / FB_AMX_STEP : 2 * DECODING_LEAD;
+    const int slots = rows > FB_AMX_ROWS ? FB_DOT_CHUNK / FB_AMX_STEP : 2 * DECODING_LEAD;
     pass p = {.tile = tile,
               .result = result,
               .limits = limits_of(result ? result->type : FB_BFLOAT16, false),

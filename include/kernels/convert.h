@@ -50,8 +50,10 @@ static void round_for_dot(const float *floats, ptrdiff_t stride, int rows, int c
             }
             vec_store_two_as_bfloat16(to + col / 2, vec_load(from + col), vec_load(from + col + 16));
         }
-        for (; col < cols; col += 16)
-            vec_store_bfloat16(to + col / 2, load_lanes(4, from + col, cols - col));
+        for (; col < cols; col += 16) {
+            const int first = (int)fb_min(col, fb_max(cols - 16, 0)); /* the last vector overlaps */
+            vec_store_bfloat16((char *)to + 2 * first, load_lanes(4, from + first, cols));
+        }
     }
 }
 #endif

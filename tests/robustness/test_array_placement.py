@@ -64,7 +64,7 @@ def test_short_rows_are_converted_within_their_array(isa, rng, input_type, end):
 
 @both_ends
 def test_bfloat16_precision_stays_within_bfloat16_activations(isa, rng, end):
-    for m, k in itertools.product([1, 7, 13], [0, 2, 4, 35, 260]):
+    for m, k in itertools.product([1, 7, 13], [0, 2, 34, 35, 36, 260]):
         packed, weights = exact_weights(rng, (k, 70), ("bfloat16", None))
         a = against_guard_page(small_integers(rng, (m, k), "bfloat16"), end)
         result = fb.packed_gemm(a, packed, precision="bfloat16", out_dtype="float32")
@@ -75,8 +75,8 @@ def test_bfloat16_precision_stays_within_bfloat16_activations(isa, rng, end):
 @pytest.mark.parametrize("input_type", WIDE)
 def test_bfloat16_precision_takes_activations_in_any_layout(isa, rng, input_type, lay_out):
     """The last shape has several slabs, which are converted in several pieces."""
-    for m, k in [(1, 8), (5, 37), (13, 260), (140, 1900)]:
-        packed, weights = exact_weights(rng, (k, 17), ("bfloat16", None))
+    for m, k in [(1, 32), (5, 37), (13, 260), (140, 1900)]:
+        packed, weights = exact_weights(rng, (k, 33), ("bfloat16", None))
         a = small_integers(rng, (m, k), input_type)
         result = fb.packed_gemm(lay_out(a), packed, precision="bfloat16", out_dtype="float32", threads=1)
         assert_array_equal(result, wide(a) @ weights)

@@ -112,6 +112,7 @@ def test_nan_of_any_payload_survives_a_product(isa, source, activation, precisio
         results = [
             fb.packed_gemm(nans[:, None], fb.pack(ones, "bfloat16"), **options),
             fb.packed_gemm(nans[:, None], fb.pack(ones, "float8_e4m3fn"), alpha=0, **options),
+            fb.packed_gemm(np.tile(nans[:, None], 32), fb.pack(np.ones((32, 32)), "bfloat16"), **options),
             fb.packed_gemm([1.0], fb.pack(nans[None]), **options),
             fb.packed_gemm([1.0], fb.pack(ones), bias=nans, **options),
         ]

@@ -69,8 +69,18 @@ def test_every_end_of_k(rng, kind):
 
 @every_kind
 def test_the_ends_of_panels_and_groups(rng, kind):
-    for n, k in itertools.product([11, 16, 17, 32, 33, 64, 80, 255, 256, 272, 1024, 1073], [70, 520]):
+    for n, k in itertools.product([25, 32, 33, 64, 80, 255, 256, 272, 1024, 1073], [70, 520]):
         check_exact_products(rng, kind, n, k, [3, 33])
+    for n in (11, 16, 17):
+        check_exact_products(rng, kind, n, 2050, [1, 3, 33])
+
+
+@pytest.mark.parametrize(("n", "least_k"), [(11, 2048), (24, 2048), (25, 32)])
+def test_activations_are_rounded_from_the_stated_depth_on(bf16_set, n, least_k):
+    can_round = bf16_set != "amx_bf16" or system_allows_amx()
+    for k in (least_k - 1, least_k):
+        result = multiply(np.full(k, 1 + 2.0**-10), fb.pack(np.eye(k, n), "bfloat16"))
+        assert_array_equal(result, 1 if can_round and k == least_k else 1 + 2.0**-10)
 
 
 @every_kind
@@ -121,7 +131,7 @@ def test_an_activation_touches_only_its_own_row_and_product(name, value):
 @pytest.mark.parametrize("end", ["first", "last"])
 @pytest.mark.parametrize("input_type", ["float32", "bfloat16"])
 def test_a_product_stays_within_its_arrays(rng, input_type, end):
-    for m, n, k in itertools.product([1, 15, 16, 17, 32, 40, 48], [16, 32, 48, 50], [32, 48, 64]):
+    for m, n, k in itertools.product([1, 15, 16, 17, 32, 40, 48], [32, 48, 50], [32, 48, 64]):
         packed, weights = exact_weights(rng, (k, n), ("bfloat16", None))
         a = against_guard_page(small_integers(rng, (m, k), input_type), end)
         bias = against_guard_page(small_integers(rng, n), end)

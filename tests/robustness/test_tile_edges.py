@@ -236,7 +236,7 @@ def test_with_beta_zero_nan_in_out_never_reaches_the_result(isa, rng, out_type, 
 @every_weight_kind
 def test_padding_never_turns_an_infinite_activation_into_nan(isa, kind, precision):
     name, block = kind
-    for n, k in itertools.product([1, 17], [1, 2, 3, 5, 33, 258]):
+    for n, k in itertools.product([1, 17, 33], [1, 2, 3, 5, 33, 258]):
         scale = np.ones(grid_shape(block or "tensor", (k, n)), np.float32)
         packed, _ = pack_codes(np.ones((k, n), dtype_of(name)), scale, block)
         for m in (1, 7, 40):
