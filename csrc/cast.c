@@ -1,4 +1,5 @@
 /* Rounding a whole array to a storage type. */
+#include "cpu.h"
 #include "view.h"
 
 bool fb_cast(const fb_kernel_set *set, const fb_view *source, fb_type type, bool saturate, void *target) {
@@ -9,7 +10,9 @@ bool fb_cast(const fb_kernel_set *set, const fb_view *source, fb_type type, bool
         return false;
     const fb_read_mode mode = fb_read_mode_for(type);
     const bool transposes = fb_view_is_column_major(source);
-    const int tile_rows = transposes ? 256 : 1, tile_cols = transposes ? 128 : 8192, stride = tile_cols + 16;
+    /* The kernel reads a run of 4096 or more as several streams, which halves the speed of such a CPU. */
+    const int run = fb_cpu.likes_far_prefetches ? 2048 : 8192;
+    const int tile_rows = transposes ? 256 : 1, tile_cols = transposes ? 128 : run, stride = tile_cols + 16;
 
     for (int64_t row = 0; row < source->rows; row += tile_rows) {
         for (int64_t col = 0; col < source->cols; col += tile_cols) {

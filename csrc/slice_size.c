@@ -2,14 +2,16 @@
 #include "cpu.h"
 #include "gemm.h"
 
+typedef char a_group_of_scales_fits[FB_MAX_SEGMENTS * FB_GROUP <= FB_SCALE_ROWS ? 1 : -1];
+
 /* A streaming tile takes as many segments as it can hold, which end where a chunk or a block does. One that
- * has a single panel is given the fewest, since it may prefetch a whole slice ahead. */
+ * has a single panel is given little, since it may prefetch a whole slice ahead. */
 int fb_slice_depth(const fb_worker *worker, const fb_row_tiles *tiles) {
     const fb_matrix *b = worker->product->b;
     if (!fb_is_streaming(&worker->slab, tiles->count))
         return fb_chunk_of(&worker->slab);
     if (worker->set->tile_panels[tiles->heights[0]] == 1)
-        return FB_MAX_SEGMENTS * FB_TUNED_BLOCK;
+        return FB_MAX_SEGMENTS / 2 * FB_TUNED_BLOCK;
     const int64_t ends = b->grid_rows > 1 ? b->block_k | FB_CHUNK : FB_CHUNK, shortest = ends & -ends;
     return FB_MAX_SEGMENTS * (int)shortest;
 }

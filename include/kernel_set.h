@@ -13,12 +13,12 @@ enum {
     FB_PEAK_ROWS = 4,
     FB_QUANTIZE_ROWS = 8,
     FB_SPREAD_PANELS = 4,
-    FB_MOST_QUADS = 6,    /* of four columns each */
-    FB_MAX_SEGMENTS = 64, /* of a slice */
-    FB_DOT_CHUNK = 512,   /* for bfloat16 instructions, whose looser promise allows twice FB_CHUNK */
-    FB_AMX_ROWS = 32,     /* of a tile */
-    FB_AMX_STEP = 32,     /* k for each instruction */
-    FB_AMX_STREAMS = 4,   /* places in each panel that it prefetches side by side */
+    FB_MOST_QUADS = 6,     /* of four columns each */
+    FB_MAX_SEGMENTS = 128, /* of a slice */
+    FB_DOT_CHUNK = 512,    /* for bfloat16 instructions, whose looser promise allows twice FB_CHUNK */
+    FB_AMX_ROWS = 32,      /* of a tile */
+    FB_AMX_STEP = 32,      /* k for each instruction */
+    FB_AMX_STREAMS = 4,    /* places in each panel that it prefetches side by side */
 };
 
 /* Rows of FB_PANEL floats in one or more panels. Strides are in floats. */

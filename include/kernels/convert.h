@@ -29,11 +29,12 @@ FB_INLINE void encode_as(code_kind kind, code_limits limits, const char *floats,
     for (int64_t offset = 0; offset < part; offset += 16)
         for (int64_t first = offset; first < 8 * part; first += part)
             encode_lanes(kind, &limits, floats, first, 16, (uintptr_t)count * 4, target);
+    const uintptr_t ahead = LOADS_WHOLE_LINES && count >= 2048 ? 8192 : RUN_PREFETCH;
     int64_t first = 8 * part;
     for (; first + 16 <= count; first += 16)
-        encode_lanes(kind, &limits, floats, first, 16, RUN_PREFETCH, target);
+        encode_lanes(kind, &limits, floats, first, 16, ahead, target);
     if (first < count)
-        encode_lanes(kind, &limits, floats, first, count - first, RUN_PREFETCH, target);
+        encode_lanes(kind, &limits, floats, first, count - first, ahead, target);
 }
 
 #ifdef HAS_DOT

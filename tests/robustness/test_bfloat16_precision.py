@@ -86,7 +86,7 @@ def test_activations_are_rounded_from_the_stated_depth_on(bf16_set, n, least_k):
 @every_kind
 @pytest.mark.parametrize("threads", [1, 5])
 def test_sums_outlast_slices_slabs_and_blocks_of_rows(rng, kind, threads):
-    for m, n, k in [(2, 40, 33_000), (30, 100, 9000), (270, 150, 2100), (800, 64, 64)]:
+    for m, n, k in [(2, 40, 66_000), (30, 100, 9000), (270, 150, 2100), (800, 64, 64)]:
         check_exact_products(rng, kind, n, k, [m], threads=threads)
 
 
