@@ -168,7 +168,7 @@ def test_float32_from_memory_fills_out_and_nothing_around_it(isa, rng, shape):
     ("block", "segment"), [("channel", 256), ((32, 1), 32), ((96, 40), 32), ((128, 128), 128)], ids=str
 )
 def test_slices_with_as_many_segments_as_a_tile_holds(isa, rng, block, segment):
-    """That is 128, or half as many for one panel. With the longest segments, eight rows take a second slab as well."""
+    """That is 128, or 64 for one panel. With the longest segments, eight rows take several slabs."""
     for k in (64 * segment, 128 * segment, 129 * segment + 1):
         packed, weights = exact_weights(rng, (k, 150), ("float8_e4m3fn", block))
         a = small_integers(rng, (8, k))
