@@ -45,11 +45,8 @@ static fb_prefetch weights_prefetch(const fb_worker *worker, const fb_slice *s) 
 /* Unless the product is small, `out` is not in L2. Nor are the sums that an earlier slab left. */
 static void aim_at_sums(const fb_worker *worker, const fb_slice *s, const fb_amx_result *result,
                         fb_prefetch *prefetch) {
-    const fb_view *out = &worker->product->out;
     const fb_matrix *b = worker->product->b;
-    const bool is_large =
-        out->rows * b->n * fb_formats[out->type].size + fb_weight_bytes(b) >= fb_cpu.l2_bytes / 2;
-    if (result && is_large && !is_one_tile(worker)) {
+    if (result && fb_is_out_far(worker->product) && !is_one_tile(worker)) {
         prefetch->sums = (uintptr_t)result->data;
         prefetch->sums_stride = result->stride;
     } else if (!result && s->k == worker->slab.window.col && worker->slab.window.cols < b->k) {

@@ -22,6 +22,14 @@ typedef struct {
     bool is_repeat, is_reversed;
 } shared_job;
 
+FB_INLINE fb_worker worker_for(const shared_job *job, const fb_product *product, fb_gemm_scratch *scratch) {
+    return (fb_worker){.set = job->set,
+                       .product = product,
+                       .scratch = scratch,
+                       .is_repeat = job->is_repeat,
+                       .takes_amx = job->plan.takes_amx};
+}
+
 /* A worker counts only if it did well over its share, which suggests that the caller was held up. */
 static void report_pace(const shared_job *job, int thread, int64_t units, int64_t start) {
     const fb_split *split = &job->plan.split;
@@ -33,11 +41,7 @@ static void report_pace(const shared_job *job, int thread, int64_t units, int64_
 static void run_tasks(void *context, int thread, void *scratch) {
     const shared_job job = *(const shared_job *)context;
     const fb_product product = *job.product;
-    fb_worker worker = {.set = job.set,
-                        .product = &product,
-                        .scratch = scratch,
-                        .is_repeat = job.is_repeat,
-                        .takes_amx = job.plan.takes_amx};
+    fb_worker worker = worker_for(&job, &product, scratch);
     fb_claims claims = fb_start_claims(&job.plan.split, job.shares, thread, job.is_reversed);
     const int64_t start = job.times ? fb_os_nanoseconds() : 0;
     int64_t units = 0;
@@ -118,11 +122,7 @@ bool fb_gemm(const fb_kernel_set *set, const fb_product *product) {
     job.set = job.plan.takes_amx ? set : quickest_set(set, product);
     const fb_split *split = &job.plan.split;
     if (split->threads == 1 && split->units == split->most_groups) { /* one task, which may be very brief */
-        fb_worker worker = {.set = job.set,
-                            .product = product,
-                            .scratch = scratch,
-                            .is_repeat = job.is_repeat,
-                            .takes_amx = job.plan.takes_amx};
+        fb_worker worker = worker_for(&job, product, scratch);
         fb_run_task(&worker, &job.plan, (fb_task){0, split->units});
     } else {
         share_out(&job, scratch);

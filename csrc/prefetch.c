@@ -79,8 +79,7 @@ static void aim_at_sums(const fb_worker *worker, const fb_slice *s, fb_prefetch 
     const fb_view *out = &worker->product->out;
     const fb_matrix *b = worker->product->b;
     fb_rows rows = s->sums;
-    if (s->end == b->k && fb_view_has_float_rows(out) &&
-        (out->rows * 4 + b->k * fb_formats[b->type].size) * b->n >= fb_cpu.l2_bytes / 2)
+    if (s->end == b->k && fb_view_has_float_rows(out) && fb_is_out_far(worker->product))
         rows = fb_out_rows(out, worker->slab.window.row, s->panel);
     else if (!s->k || s->k > worker->slab.window.col)
         return;

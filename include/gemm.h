@@ -201,6 +201,13 @@ FB_INLINE bool fb_is_streaming(const fb_slab *slab, int tiles) {
 /* As opposed to L2 or L3. */
 bool fb_is_likely_in_memory(const fb_worker *worker);
 
+/* Whether the weights and `out` are too large for `out` to be found in L2. */
+FB_INLINE bool fb_is_out_far(const fb_product *product) {
+    const fb_view *out = &product->out;
+    return out->rows * out->cols * fb_formats[out->type].size + fb_weight_bytes(product->b) >=
+           fb_cpu.l2_bytes / 2;
+}
+
 /* Where the slice starts that follows the one of these panels which ends at `end`. */
 uintptr_t fb_next_slice(const fb_worker *worker, int64_t panel, int panels, int64_t end);
 

@@ -29,6 +29,7 @@ FB_INLINE void encode_as(code_kind kind, code_limits limits, const char *floats,
     for (int64_t offset = 0; offset < part; offset += 16)
         for (int64_t first = offset; first < 8 * part; first += part)
             encode_lanes(kind, &limits, floats, first, 16, (uintptr_t)count * 4, target);
+    /* A long run that is one stream, as cast.c makes them for some CPUs, needs more in flight. */
     const uintptr_t ahead = LOADS_WHOLE_LINES && count >= 2048 ? 8192 : RUN_PREFETCH;
     int64_t first = 8 * part;
     for (; first + 16 <= count; first += 16)
