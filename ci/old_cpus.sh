@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs the core, as setup.py compiles it, on emulated x86 CPUs. QEMU faults on what a model lacks.
+# Runs the core, as setup.py compiles it, on emulated x86 CPUs, and with the tunings of other CPUs on this one.
+# QEMU faults on what a model lacks.
 source "$(dirname "$0")/common.sh"
 only_on_x86 "emulating older x86 CPUs"
 need_packages qemu-user
@@ -30,3 +31,7 @@ read -r sets _ digest < <(./check "$(getconf LEVEL2_CACHE_SIZE)")
 echo "this host        $sets $digest"
 expect Haswell avx2,generic no-shifts "$digest"
 expect EPYC-Rome avx2,generic shifts "$digest"
+
+gcc -O2 -Wall -Wextra -Werror -Isource/include "$ROOT/ci/other_tunings.c" source/build/temp.*/csrc/*.o \
+    -pthread -lm -o other_tunings
+./other_tunings 3000
