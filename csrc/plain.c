@@ -121,6 +121,18 @@ static void multiply_blocks(const fb_worker *worker, const fb_slice *s, const fb
     }
 }
 
+/* A bare chain is only added to zero, so the bias can take that place and give the same bits. It has zero
+ * added first, as the chain would have. */
+static void start_from_bias(const fb_worker *worker, const fb_slice *s, fb_plain *p) {
+    p->addend = (fb_rows){worker->scratch->bias, 0};
+    p->is_bare = false;
+    const fb_epilogue addition = {.sums = fb_no_sums,
+                                  .result = p->addend,
+                                  .bias = fb_load_bias(worker, s->panel, s->panels),
+                                  .alpha = 1};
+    worker->set->finish(&addition, 1, s->panels);
+}
+
 void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile *tile) {
     const fb_product *product = worker->product;
     fb_plain rest = {
@@ -138,7 +150,9 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
         .is_first = !s->k,
         .is_bare = !s->k && tile->scales.data == fb_no_scales.data,
         .is_far = has_far_rows(worker),
+        .prefetches_result = !fb_cpu.fetches_ahead,
     };
+    rest.is_lean = rest.is_bare && rest.depth && !rest.is_far && !rest.prefetches_result;
     if (tile->segment_count > 1) {
         multiply_blocks(worker, s, tile, &rest);
         return;
@@ -150,7 +164,10 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
 
     if (fb_view_has_float_rows(&product->out))
         rest.result = fb_out_rows(&product->out, worker->slab.window.row, s->panel);
-    const bool stores_result = fb_has_no_epilogue(product) && fb_view_has_float_rows(&product->out);
+    const bool stores_result = fb_has_at_most_a_bias(product) && (rest.is_bare || !product->bias.data) &&
+                               fb_view_has_float_rows(&product->out);
+    if (stores_result && product->bias.data)
+        start_from_bias(worker, s, &rest);
     if (!stores_result && product->b->n <= FB_PANEL / 2 && !product->b->has_nan) {
         finish_densely(worker, &rest);
         return;
@@ -163,7 +180,7 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
     }
 
     const int most_rows = rows_at_once(worker, s);
-    const float *bias = fb_load_bias(worker, s->panel, s->panels);
+    const float *bias = stores_result ? NULL : fb_load_bias(worker, s->panel, s->panels);
     int64_t row = worker->slab.window.row;
     if (stores_result)
         row += store_overrunning(worker, &rest);

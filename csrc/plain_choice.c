@@ -11,11 +11,19 @@ static bool suits_stacks(const fb_worker *worker) {
            bytes > (double)fb_cpu.l2_bytes;
 }
 
+/* A few tiles then lose more to their prefetches than they gain, and so does a lone one if K is short. */
+static bool l3_is_near_enough(const fb_matrix *b, int rows) {
+    return fb_cpu.fetches_ahead && fb_weight_bytes(b) <= fb_cpu.l2_bytes * 3 && rows > 2 && rows <= 48 &&
+           (rows > FB_MAX_ROWS || b->k < FB_CHUNK);
+}
+
 /* Float32 that fits in L2 is there if it was just used. If it is very small, that is likely anyway, and with
  * many rows a miss costs little. */
 static bool is_cached(const fb_worker *worker, int rows) {
     const int64_t bytes = fb_weight_bytes(worker->product->b);
-    return worker->is_repeat ? bytes <= fb_cpu.l2_bytes * 3 / 4 : bytes <= fb_cpu.l2_bytes / 8 && rows >= 24;
+    if (!worker->is_repeat)
+        return bytes <= fb_cpu.l2_bytes / 8 && rows >= 24;
+    return bytes <= fb_cpu.l2_bytes * 3 / 4 || l3_is_near_enough(worker->product->b, rows);
 }
 
 /* A lone tile takes more panels if the set's are narrow, and deeper slices, which shows if there are few

@@ -25,9 +25,11 @@
 
 #ifdef _MSC_VER
 #define FB_INLINE static __forceinline
+#define FB_NEVER_INLINE __declspec(noinline)
 #define FB_CACHE_ALIGNED __declspec(align(128))
 #else
 #define FB_INLINE static inline __attribute__((always_inline))
+#define FB_NEVER_INLINE __attribute__((noinline))
 #define FB_CACHE_ALIGNED __attribute__((aligned(128)))
 #endif
 

@@ -24,6 +24,7 @@ typedef struct {
     bool slow_wide_loads;     /* a load into 512 bits takes longer than an FMA */
     bool shifts_beat_tables;  /* shuffles take turns with FMAs, and shifts don't */
     bool decodes_beside_fmas; /* it has as many pipes again for that */
+    bool fetches_ahead;       /* unaided, for stores and for loads from L3 */
     bool has_distant_cores;   /* they may be on different dies, between which lines move slowly */
     int l1_ways;              /* 0 if unknown */
     int64_t l2_bytes;

@@ -235,10 +235,14 @@ FB_INLINE int fb_columns_in(const fb_product *product, int64_t panel, int panels
     return (int)fb_min(panels * FB_PANEL, product->b->n - panel * FB_PANEL);
 }
 
+FB_INLINE bool fb_has_at_most_a_bias(const fb_product *product) {
+    return product->alpha == 1 && product->beta == 0 && product->activation == FB_IDENTITY &&
+           !product->b->has_nan;
+}
+
 /* Whether the sums are the result as they are. */
 FB_INLINE bool fb_has_no_epilogue(const fb_product *product) {
-    return product->alpha == 1 && product->beta == 0 && !product->bias.data &&
-           product->activation == FB_IDENTITY && !product->b->has_nan;
+    return !product->bias.data && fb_has_at_most_a_bias(product);
 }
 
 FB_INLINE int fb_whole_panels(const fb_product *product, int64_t panel, int panels) {

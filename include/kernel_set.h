@@ -135,9 +135,11 @@ typedef struct {
     fb_rows addend, sums;
     fb_rows result; /* where the sums will end up, which is only prefetched */
     int rows, cols, depth;
-    bool is_first; /* the addend is zeros */
-    bool is_bare;  /* and the scales are ones */
-    bool is_far;   /* `a` is not in L2, so each tile prefetches the rows of the next */
+    bool is_first; /* all rows have the same addend: zeros, or a bias */
+    bool is_bare;  /* it is zeros, and the scales are ones */
+    bool is_lean;  /* it is first, the scales are ones, `depth` is not 0, and nothing needs prefetching */
+    bool prefetches_result;
+    bool is_far; /* `a` is not in L2, so each tile prefetches the rows of the next */
 } fb_plain;
 
 FB_INLINE void fb_skip_rows(fb_plain *p, int rows) {

@@ -23,6 +23,9 @@
 #ifdef MOST_SHALLOW_DEPTH
 #include "kernels/shallow.h"
 #endif
+#ifdef HAS_LEAN_TILES
+#include "kernels/lean.h"
+#endif
 #include "kernels/plain.h"
 #ifdef QUAD_ROWS
 #include "kernels/quads.h"

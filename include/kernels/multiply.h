@@ -58,6 +58,14 @@ FB_INLINE void add_turns(fb_decoder decoder, int rows, int panels, bool widens, 
     }
 }
 
+FB_INLINE void add_dense_operand(fb_decoder decoder, int rows, int panels, cursor *at, tile_sums *c) {
+    tile_turn s;
+    tile_load(decoder, rows, panels, at, NULL, &s);
+    tile_add(decoder, rows, panels, false, 0, at, &s, c);
+    at->a++;
+    at->weights += operand_bytes(decoder);
+}
+
 /* A core that is shared with another thread is short of instruction slots, not of multipliers, so this loop
  * has nothing but loads and FMAs. Unrolled by hand, GCC would shuffle the sums between registers. It is a
  * function of its own because GCC 12 can give the hint to an enclosing loop. */
@@ -65,11 +73,8 @@ FB_INLINE void add_dense_operands(fb_decoder decoder, int rows, int panels, int 
                                   tile_sums *c) {
     const float *end = at->a + operands;
     FB_UNROLL_4
-    for (; at->a != end; at->a++, at->weights += operand_bytes(decoder)) {
-        tile_turn s;
-        tile_load(decoder, rows, panels, at, NULL, &s);
-        tile_add(decoder, rows, panels, false, 0, at, &s, c);
-    }
+    while (at->a != end)
+        add_dense_operand(decoder, rows, panels, at, c);
 }
 
 /* GCC fills the last register without spilling only in a loop of one k, which it unrolls itself. Every row

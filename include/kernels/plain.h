@@ -11,7 +11,7 @@ FB_INLINE void plain_tile(int rows, int panels, bool is_edge, bool is_far, fb_pl
     tile_clear(&c);
     /* Stores wait for their lines in turn, while prefetches wait side by side, and best among FMAs. */
     int left = p->depth;
-    if (panels > 1 || !is_edge) {
+    if (p->prefetches_result && (panels > 1 || !is_edge)) {
         for (int row = 0; row < rows; row++) {
             tile_prefetch(panels, (uintptr_t)row_at(p->result, row, 0) + 63, FB_LINE);
             if (rows == TILE_ROWS && panels > 1 && !is_edge && left >= 2) {
@@ -74,6 +74,15 @@ static void multiply_plain(const fb_plain *plain) {
 #ifdef MOST_SHALLOW_DEPTH
     if (p.is_first && p.depth <= MOST_SHALLOW_DEPTH && p.rows >= TILE_ROWS)
         fb_skip_rows(&p, multiply_shallow(plain));
+#endif
+#ifdef HAS_LEAN_TILES
+    const int lean_panels = p.cols / FB_PANEL & -TILE_PANELS(TILE_ROWS);
+    if (p.is_lean && lean_panels && p.rows == plain->rows && p.rows >= FEWEST_LEAN_ROWS) {
+        multiply_lean(plain, lean_panels);
+        fb_skip_panels(&p, lean_panels);
+        if (!p.cols)
+            return;
+    }
 #endif
     if (p.cols <= fb_min(MOST_EDGE_COLS, FB_PANEL))
         take_lone_panel(&p);

@@ -35,7 +35,7 @@ typedef struct {
 } quad_folding;
 
 FB_INLINE void fold_group(int count, vec chain, vec scale, quad_folding *f) {
-    const vec addend = f->is_first ? vec_splat(0) : vec_load_quads(f->from.data, f->from.stride, 4);
+    const vec addend = f->is_first ? vec_splat_quad(f->from.data) : vec_load_quads(f->from.data, f->from.stride, 4);
     vec_store_quads(f->to.data, f->to.stride, count, vec_fma(chain, scale, addend));
     f->from.data += 4 * f->from.stride;
     f->to.data += 4 * f->to.stride;

@@ -39,8 +39,8 @@ FB_INLINE void shallow_chains(bool is_a, int depth, const float *floats, const t
     if (depth > 7) add_products(&held->r7, shallow_operand(is_a, floats, 7), c);
 }
 
-FB_INLINE vec shallow_sum(bool is_bare, vec chain, vec scale) {
-    return is_bare ? bare_sum(chain) : vec_fma(chain, scale, vec_splat(0));
+FB_INLINE vec shallow_sum(bool is_bare, vec chain, vec scale, vec addend) {
+    return is_bare ? bare_sum(chain) : vec_fma(chain, scale, addend);
 }
 
 FB_INLINE void shallow_store(float *target, vec sum) {
@@ -55,11 +55,11 @@ FB_INLINE void shallow_rows(bool is_bare, int depth, int rows, int panels, const
     for (int panel = 0; panel < panels; panel++) {
         tile_row c;
         shallow_chains(false, depth, (const float *)(p->weights + panel * p->panel_stride), &a, &c);
-        const vec scale = vec_load(strip_at(&p->scales, 0, panel));
-        shallow_store(row_at(p->sums, 0, panel), shallow_sum(is_bare, c.p0, scale));
-        shallow_store(row_at(p->sums, 1, panel), shallow_sum(is_bare, c.p1, scale));
-        shallow_store(row_at(p->sums, 2, panel), shallow_sum(is_bare, c.p2, scale));
-        if (rows > 3) shallow_store(row_at(p->sums, 3, panel), shallow_sum(is_bare, c.p3, scale));
+        const vec scale = vec_load(strip_at(&p->scales, 0, panel)), addend = vec_load(row_at(p->addend, 0, panel));
+        shallow_store(row_at(p->sums, 0, panel), shallow_sum(is_bare, c.p0, scale, addend));
+        shallow_store(row_at(p->sums, 1, panel), shallow_sum(is_bare, c.p1, scale, addend));
+        shallow_store(row_at(p->sums, 2, panel), shallow_sum(is_bare, c.p2, scale, addend));
+        if (rows > 3) shallow_store(row_at(p->sums, 3, panel), shallow_sum(is_bare, c.p3, scale, addend));
     }
 }
 /* clang-format on */
@@ -68,11 +68,11 @@ FB_INLINE void shallow_rows(bool is_bare, int depth, int rows, int panels, const
 FB_INLINE void shallow_edge(bool is_bare, int depth, int cols, const fb_plain *p) {
     tile_sums weights;
     hold(false, depth, 1, (const float *)p->weights, 0, &weights);
-    const vec scale = vec_load(p->scales.data);
+    const vec scale = vec_load(p->scales.data), addend = vec_load(p->addend.data);
     for (int row = 0; row < p->rows; row++) {
         tile_row c;
         shallow_chains(true, depth, p->a + row * p->a_stride, &weights, &c);
-        store_columns(row_at(p->sums, row, 0), cols, shallow_sum(is_bare, c.p0, scale));
+        store_columns(row_at(p->sums, row, 0), cols, shallow_sum(is_bare, c.p0, scale, addend));
     }
 }
 

@@ -13,6 +13,7 @@
 #define TILE_PANELS(rows) ((rows) <= TILE_ROWS ? 4 : 2)
 #define MOST_SHALLOW_DEPTH 8                      /* see shallow.h */
 #define QUAD_ROWS(quads) ((quads) <= 4 ? 16 : 12) /* see quads.h */
+#define HAS_LEAN_TILES                            /* see lean.h */
 #define HAS_MASKS
 #define CAN_STREAM_TO_L2
 #define LOADS_WHOLE_LINES true

@@ -120,6 +120,28 @@ def test_a_chain_that_underflows_to_minus_zero_gives_plus_zero(isa, k):
         assert_same_bits(product, np.zeros((m, n), np.float32))
 
 
+@pytest.mark.parametrize("k", [1, 7, 12, 40])
+def test_a_bias_of_minus_zero_leaves_that_plus_zero(isa, k):
+    for m, n in itertools.product([1, 9, 40], [20, 64, 70]):
+        a, packed = np.full((m, k), -(2.0**-100), np.float32), fb.pack(np.full((k, n), 2.0**-100, np.float32))
+        assert_same_bits(fb.packed_gemm(a, packed, bias=np.full(n, -0.0)), np.zeros((m, n), np.float32))
+
+
+@pytest.mark.parametrize("name", ["float32", "bfloat16"])
+@pytest.mark.parametrize("k", [0, 1, 6, 8, 9, 37, 256, 257])
+def test_a_bias_alone_is_added_to_the_finished_sums(isa, rng, k, name):
+    """Up to a K of 256, the kernels for small matrices add it themselves."""
+    for n in (1, 3, 8, 12, 16, 21, 64, 67, 130, 1100):
+        packed, bias = fb.pack(rng.standard_normal((k, n)), name), rng.standard_normal(n, np.float32)
+        a = rng.standard_normal((300, k), np.float32)
+        expected = a @ packed + bias
+        for m in (*range(1, 15), 45, 300):
+            frame = np.full(m * n + 32, POISON, np.uint32)
+            out = frame.view(np.float32)[16:-16].reshape(m, n)
+            assert_same_bits(fb.packed_gemm(a[:m], packed, bias=bias, out=out), expected[:m])
+            assert np.count_nonzero(frame == POISON) == 32, f"{m}x{n}"
+
+
 @every_weight_kind
 def test_stacks_of_tall_tiles_fill_out_and_nothing_around_it(isa, rng, kind):
     """With an alpha of 1 a stack runs to its end, and otherwise it pauses after each tile."""
