@@ -117,7 +117,7 @@ int main(int count, char **arguments) {
     for (int index = 0; (set = fb_available_set(index)); index++) {
         int shapes = 0;
         while (shapes < atoi(arguments[1])) {
-            const int64_t m = log_uniform(1024), n = log_uniform(4096), k = log_uniform(8192);
+            const int64_t m = log_uniform(4096), n = log_uniform(4096), k = log_uniform(8192);
             if (m * n * k <= MOST_WORK && fb_max(fb_max(m, n) * k, m * n) <= MOST_FLOATS) {
                 check_shape(set, (int)m, (int)n, (int)k);
                 shapes++;

@@ -48,14 +48,28 @@ static bool suits_squares(const fb_product *product) {
     return b->k >= FB_CHUNK && (b->n > 4 || product->a.rows <= fb_cpu.l2_bytes * 4 / b->k);
 }
 
+/* A tile takes four runs of one operand, and wastes those that are missing. */
+static bool suits_rows_in_fours(const fb_product *product, int rows, int cols) {
+    const int64_t by_rows = fb_round_up(rows, 4) * cols, by_columns = fb_round_up(cols, 4) * rows;
+    return rows > FB_MOST_NARROW_COLUMNS || by_rows == by_columns ? rows >= product->b->n
+                                                                  : by_rows < by_columns;
+}
+
 static void add_piece(const fb_worker *worker, fb_window window, fb_runs columns, float *sums, int width) {
     const fb_product *product = worker->product;
-    const bool is_far = 4.0 * (double)product->a.rows * (double)product->b->k > (double)fb_cpu.l2_bytes;
+    const double bytes = 4.0 * (double)product->a.rows * (double)product->b->k;
+    const bool is_far = bytes > (double)fb_cpu.l2_bytes * (fb_cpu.fetches_ahead ? 8 : 1);
+    const fb_reach reach = !fb_cpu.fetches_ahead ? FB_REACH_NEAR : is_far ? FB_REACH_FAR : FB_REACH_NONE;
     while (window.rows > 0) {
         const fb_runs a = load_rows(worker, window, width);
-        const bool is_tall = a.count >= product->b->n;
-        const fb_dots dots = {is_tall ? a : columns, is_tall ? columns : a,  sums,
-                              window.cols,           suits_squares(product), is_tall && is_far};
+        const bool is_tall = suits_rows_in_fours(product, a.count, columns.count);
+        const fb_dots dots = {.many = is_tall ? a : columns,
+                              .few = is_tall ? columns : a,
+                              .sums = sums,
+                              .depth = window.cols,
+                              .reach = reach,
+                              .suits_squares = suits_squares(product),
+                              .is_far = is_tall && is_far};
         worker->set->add_dots(&dots);
         window.row += a.count;
         window.rows -= a.count;

@@ -30,13 +30,6 @@ FB_INLINE void multiply(const fb_worker *worker, fb_plain *p) {
         worker->set->multiply_plain(p);
 }
 
-/* With few columns, reading `a` is much of the work, and a CPU's prefetching is slow to follow a row. */
-static bool has_far_rows(const fb_worker *worker) {
-    const fb_product *product = worker->product;
-    return worker->slab.data != worker->scratch->slab && product->b->n <= FB_GROUP * FB_PANEL &&
-           (double)product->a.rows * (double)product->b->k > (double)fb_cpu.l2_bytes;
-}
-
 /* For sets without masks. Whole panels go straight into `out`, and the ragged one by way of scratch. */
 static void store_ragged(const fb_worker *worker, fb_plain part, int64_t row, int64_t panel) {
     const int direct = part.cols / FB_PANEL;
@@ -97,6 +90,7 @@ static void add_segments(const fb_worker *worker, const fb_tile *tile, const fb_
         segment.addend = i ? tile->partial : fb_no_sums;
         segment.sums = segment.result = tile->partial;
         segment.is_first = !i;
+        segment.is_lean = false;
         multiply(worker, &segment);
     }
     const fb_epilogue addition = {.sums = tile->partial,
@@ -149,10 +143,8 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
         .depth = (int)(s->end - s->k),
         .is_first = !s->k,
         .is_bare = !s->k && tile->scales.data == fb_no_scales.data,
-        .is_far = has_far_rows(worker),
-        .prefetches_result = !fb_cpu.fetches_ahead,
     };
-    rest.is_lean = rest.is_bare && rest.depth && !rest.is_far && !rest.prefetches_result;
+    fb_aim_plain_prefetch(worker, &rest);
     if (tile->segment_count > 1) {
         multiply_blocks(worker, s, tile, &rest);
         return;

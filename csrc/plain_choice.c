@@ -7,6 +7,8 @@
 static bool suits_stacks(const fb_worker *worker) {
     const fb_matrix *b = worker->product->b;
     const double bytes = 4.0 * (double)worker->product->a.rows * (double)(b->k + b->n);
+    if (fb_cpu.fetches_ahead && b->k <= FB_CHUNK && b->n <= FB_MAX_GROUP * FB_PANEL)
+        return false; /* lean tiles prefetch `a` better */
     return fb_has_wide_tiles(worker->set) && b->k >= FB_CHUNK / 2 && b->n >= 512 &&
            bytes > (double)fb_cpu.l2_bytes;
 }
@@ -65,7 +67,9 @@ bool fb_suits_plain_kernel(const fb_worker *worker, int rows) {
 /* Quads take longer to store than panels, and so need some depth. Four of them are as wide as a panel, and
  * save only loads. */
 int fb_quad_rows(const fb_kernel_set *set, const fb_matrix *b) {
-    static const int least_depth[FB_MOST_QUADS + 1] = {0, 8, 8, 12, 40, 8, 16};
+    static const int least_depths[2][FB_MOST_QUADS + 1] = {{0, 8, 8, 20, 0, 16, 64},
+                                                           {0, 8, 8, 12, 40, 8, 16}};
+    const int *least_depth = least_depths[fb_cpu.slow_wide_loads];
     const int quads = (fb_edge_columns(set, b->n) + 3) / 4;
     if (quads > FB_MOST_QUADS || (quads == 4 && !fb_cpu.slow_wide_loads))
         return 0;

@@ -6,6 +6,7 @@ enum {
     MOST_BURST_BYTES = 8 * FB_LINE, /* that a CPU can have in flight beside a tile's own loads */
     ROW_STEPS = 6,                  /* in which a wide tile's row of the result can come from memory */
     SHORT_DEPTH = 2048,             /* of K; see wants_l2_stream */
+    SHORT_ROW = 48,                 /* floats of `a`; a tile reads shorter ones almost in order */
 };
 
 /* How far a streaming tile looks ahead in each of the panels that it reads at once. Tiles that only wait for
@@ -161,4 +162,34 @@ void fb_spread_prefetch(const fb_worker *worker, const fb_slice *s, int64_t row,
         prefetch->share = prefetch->step * steps;
         prefetch->lone_panels = width;
     }
+}
+
+/* A CPU's prefetching is slow to follow a row. That shows most with few columns, where reading `a` is much of
+ * the work. */
+static bool has_far_rows(const fb_worker *worker) {
+    const int64_t k = worker->product->b->k, n = worker->product->b->n;
+    const bool is_wide = n > FB_GROUP * FB_PANEL;
+    if (worker->slab.data == worker->scratch->slab || (is_wide && (!fb_cpu.fetches_ahead || k < SHORT_ROW)))
+        return false;
+    /* A whole lone panel has no loads to spare, so it leaves L3 to a CPU that fetches ahead. */
+    const int caches = fb_cpu.fetches_ahead && n > 12 && n <= FB_PANEL ? 8 : 4;
+    return 4.0 * (double)worker->product->a.rows * (double)(is_wide ? k + n : k) >
+           caches * (double)fb_cpu.l2_bytes;
+}
+
+/* Even a CPU that fetches ahead is too slow at it for short rows of `out` in memory. */
+static bool result_needs_prefetches(const fb_view *out) {
+    return !fb_cpu.fetches_ahead ||
+           (out->cols < FB_MAX_GROUP * FB_PANEL &&
+            4.0 * (double)out->rows * (double)out->cols > 8.0 * (double)fb_cpu.l2_bytes);
+}
+
+void fb_aim_plain_prefetch(const fb_worker *worker, fb_plain *p) {
+    p->is_far = has_far_rows(worker);
+    p->far_rows = (int)fb_div(fb_cpu.bytes_in_flight / 4, fb_max(p->depth, 1));
+    p->prefetches_result = result_needs_prefetches(&worker->product->out);
+    if (p->is_far)
+        p->is_lean = fb_cpu.fetches_ahead && p->is_first && p->depth >= SHORT_ROW && p->a_stride == p->depth;
+    else
+        p->is_lean = p->is_bare && p->depth && !p->prefetches_result;
 }

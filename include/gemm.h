@@ -218,6 +218,9 @@ void fb_aim_prefetch(const fb_worker *worker, const fb_slice *slice, int tiles, 
 void fb_spread_prefetch(const fb_worker *worker, const fb_slice *slice, int64_t row, int tiles,
                         fb_tile *tile);
 
+/* Sets what the plain kernel prefetches, and so whether it is lean. */
+void fb_aim_plain_prefetch(const fb_worker *worker, fb_plain *p);
+
 /* Multiplies all rows of a plain slab by a slice, given the first tile, and finishes them after the last. */
 void fb_multiply_plain(const fb_worker *worker, const fb_slice *slice, const fb_tile *tile);
 

@@ -137,9 +137,12 @@ typedef struct {
     int rows, cols, depth;
     bool is_first; /* all rows have the same addend: zeros, or a bias */
     bool is_bare;  /* it is zeros, and the scales are ones */
-    bool is_lean;  /* it is first, the scales are ones, `depth` is not 0, and nothing needs prefetching */
     bool prefetches_result;
-    bool is_far; /* `a` is not in L2, so each tile prefetches the rows of the next */
+    bool is_far;  /* `a` is not in L2, so each tile prefetches the rows of a later one */
+    int far_rows; /* they lie so many below its own, or its height if that is more */
+    /* Whole tiles may leave `result` unfetched. Then it is first and `depth` is not 0. If it is far, the rows
+     * of `a` lie end to end, and otherwise the scales are ones. */
+    bool is_lean;
 } fb_plain;
 
 FB_INLINE void fb_skip_rows(fb_plain *p, int rows) {
@@ -173,6 +176,10 @@ typedef struct {
     int count;
 } fb_runs;
 
+/* How far ahead the runs are prefetched, by sets that load whole lines. A far reach goes on into the next
+ * run. */
+typedef enum { FB_REACH_NONE, FB_REACH_NEAR, FB_REACH_FAR } fb_reach;
+
 /* Adds to the sums the dot product of every run of `many` with every run of `few`; `depth` is at least 16.
  * Lane i sums the products of every 16th k from i on, except that those after the last whole 16 go to the
  * last lanes. Then the lanes are added in a fixed tree. */
@@ -180,6 +187,7 @@ typedef struct {
     fb_runs many, few;
     float *sums;
     int depth;
+    fb_reach reach;
     bool suits_squares; /* tiles of two runs by two, for sets whose others have four by one */
     bool is_far;        /* `many` is not in L2, so memory would stand idle during all passes but the first */
 } fb_dots;

@@ -3,6 +3,8 @@
 /* How many runs of `few` go with four of `many`, for as many sums as the tallest tile has. */
 enum { DOT_WIDTH = TILE_PANELS(TILE_ROWS) > 1 ? TILE_ROWS * TILE_PANELS(TILE_ROWS) / 4 : 1 };
 
+enum { NEAR_FLOATS = 128, FAR_FLOATS = 512 }; /* see fb_reach */
+
 /* The four runs that are read at once. */
 typedef struct {
     const float *r0, *r1, *r2, *r3;
@@ -52,32 +54,43 @@ FB_INLINE void add_totals(const tile_row *c, dot_places at, float *sums) {
     sums[at.r3] = s3 + totals[3];
 }
 
-/* Rows seldom start on a line. A load of a whole line's length then spans two, which is slow unless both are
- * in L1. */
-FB_INLINE void prefetch_runs(dot_runs a, ptrdiff_t k) {
-    if (!LOADS_WHOLE_LINES)
-        return;
-    const uintptr_t ahead = k * sizeof(float) + 512;
-    prefetch((uintptr_t)a.r0 + ahead);
-    prefetch((uintptr_t)a.r1 + ahead);
-    prefetch((uintptr_t)a.r2 + ahead);
-    prefetch((uintptr_t)a.r3 + ahead);
-}
-
-/* `next` is 0, or how far beyond the first and third run lies what is prefetched for later tiles. */
-FB_INLINE void dot_tile(int count, fb_runs few, ptrdiff_t depth, vec mask, dot_runs a, uintptr_t next,
-                        dot_places at, float *sums) {
-    tile_sums c;
-    tile_clear(&c);
-    ptrdiff_t k = 0;
-    do {
-        prefetch_runs(a, k);
+/* Takes the whole steps from `k` up to `end`, and returns where it stopped. It prefetches each run `ahead`
+ * floats on, since rows seldom start on a line, and a load that spans two is slow unless both are in L1. */
+FB_INLINE ptrdiff_t add_prefetched_steps(int count, fb_runs few, dot_runs a, ptrdiff_t k, ptrdiff_t end,
+                                         ptrdiff_t ahead, uintptr_t next, tile_sums *c) {
+    for (; k + 16 <= end; k += 16) {
+        const uintptr_t offset = (uintptr_t)(k + ahead) * sizeof(float);
+        prefetch((uintptr_t)a.r0 + offset);
+        prefetch((uintptr_t)a.r1 + offset);
+        prefetch((uintptr_t)a.r2 + offset);
+        prefetch((uintptr_t)a.r3 + offset);
         if (count > 2 && next) {
             prefetch_to_l2((uintptr_t)(a.r0 + k) + next);
             prefetch_to_l2((uintptr_t)(a.r2 + k) + next);
         }
-        add_dot_step(count, false, mask, a, few, k, &c);
-    } while ((k += 16) + 16 <= depth);
+        add_dot_step(count, false, vec_splat(0), a, few, k, c);
+    }
+    return k;
+}
+
+/* `next` is 0, or how far beyond the first and third run lies what is prefetched for later tiles. */
+FB_INLINE void dot_tile(int count, const fb_dots *d, fb_runs few, vec mask, dot_runs a, uintptr_t next,
+                        dot_places at, float *sums) {
+    const ptrdiff_t depth = d->depth, gap = d->many.stride - depth;
+    tile_sums c;
+    tile_clear(&c);
+    ptrdiff_t k = 0;
+    if (LOADS_WHOLE_LINES && d->reach == FB_REACH_NEAR) {
+        k = add_prefetched_steps(count, few, a, k, depth, NEAR_FLOATS, next, &c);
+    } else if (LOADS_WHOLE_LINES && d->reach == FB_REACH_FAR) {
+        if (gap)
+            k = add_prefetched_steps(count, few, a, k, depth - FAR_FLOATS, FAR_FLOATS, next, &c);
+        k = add_prefetched_steps(count, few, a, k, depth, FAR_FLOATS + gap, next, &c);
+    } else {
+        do
+            add_dot_step(count, false, mask, a, few, k, &c);
+        while ((k += 16) + 16 <= depth);
+    }
     if (k < depth)
         add_dot_step(count, true, mask, a, few, depth - 16, &c);
 
@@ -137,7 +150,7 @@ FB_INLINE void dot_pass(int count, const fb_dots *dots, dot_places runs, uintptr
     const vec mask = tail_mask(d.depth);
     for (const float *r0 = d.many.data; d.many.count--; r0 += stride, d.sums += sums_stride) {
         const dot_runs a = {r0, r0 + runs.r1 * stride, r0 + runs.r2 * stride, r0 + runs.r3 * stride};
-        dot_tile(count, d.few, d.depth, mask, a, next, at, d.sums);
+        dot_tile(count, &d, d.few, mask, a, next, at, d.sums);
     }
 }
 
@@ -191,7 +204,7 @@ static void add_dots_in_squares(const fb_dots *dots, ptrdiff_t quarter) {
         square_dot_tiles(paired, d.few, d.depth, mask, a.r0, a.r1, next, apart, sums);
         square_dot_tiles(paired, d.few, d.depth, mask, a.r2, a.r3, next, apart, sums + 2 * apart);
         if (paired < d.few.count)
-            dot_tile(1, unpaired, d.depth, mask, a, 0, (dot_places){apart, 2 * apart, 3 * apart},
+            dot_tile(1, &d, unpaired, mask, a, 0, (dot_places){apart, 2 * apart, 3 * apart},
                      sums + paired * d.few.sums_stride);
     }
 }

@@ -1,68 +1,112 @@
-/* The plain kernel's whole tiles, if there is nothing to prefetch or scale. All their addresses then stay in
- * registers, and their sums take no FMA's turn to store, which shows with a short K. */
+/* The plain kernel's whole tiles, for a first segment whose result needs no prefetching. So few addresses all
+ * stay in registers, which shows with a short K. */
 
 enum { FEWEST_LEAN_ROWS = 4 };
 
-/* clang-format off */
-FB_INLINE void lean_store(int panels, const tile_row *c, const tile_row *addend, float *target) {
+/* What all rows of a tile share: sum = fma(chain, scale, addend). */
+typedef struct {
+    tile_row scales, addends;
+    bool has_scales; /* without them, a sum takes no FMA's turn on Zen */
+} lean_folding;
+
+FB_INLINE vec lean_sum(bool has_scales, vec chain, vec scale, vec addend) {
+    return has_scales ? vec_fma(chain, scale, addend) : vec_add(chain, addend);
+}
+
+FB_INLINE void lean_store(int panels, const tile_row *c, const lean_folding *f, float *target) {
     tile_row sums;
-    sums.p0 = vec_add(c->p0, addend->p0);
-    sums.p1 = vec_add(c->p1, addend->p1);
-    sums.p2 = vec_add(c->p2, addend->p2);
-    sums.p3 = vec_add(c->p3, addend->p3);
+    sums.p0 = lean_sum(f->has_scales, c->p0, f->scales.p0, f->addends.p0);
+    sums.p1 = lean_sum(f->has_scales, c->p1, f->scales.p1, f->addends.p1);
+    sums.p2 = lean_sum(f->has_scales, c->p2, f->scales.p2, f->addends.p2);
+    sums.p3 = lean_sum(f->has_scales, c->p3, f->scales.p3, f->addends.p3);
     row_store(panels, &sums, target, FB_PANEL);
 }
 
-FB_INLINE void lean_fold(int rows, int panels, const tile_sums *c, const float *addend, fb_rows to) {
-    tile_row x;
-    x.p0 = x.p1 = x.p2 = x.p3 = vec_load(addend);
-    if (panels > 1) x.p1 = vec_load(addend + FB_PANEL);
-    if (panels > 2) x.p2 = vec_load(addend + 2 * FB_PANEL);
-    if (panels > 3) x.p3 = vec_load(addend + 3 * FB_PANEL);
-    lean_store(panels, &c->r0, &x, to.data);
-    if (rows > 1) lean_store(panels, &c->r1, &x, to.data += to.stride);
-    if (rows > 2) lean_store(panels, &c->r2, &x, to.data += to.stride);
-    if (rows > 3) lean_store(panels, &c->r3, &x, to.data += to.stride);
-    if (rows > 4) lean_store(panels, &c->r4, &x, to.data += to.stride);
-    if (rows > 5) lean_store(panels, &c->r5, &x, to.data += to.stride);
-    if (rows > 6) lean_store(panels, &c->r6, &x, to.data += to.stride);
-    if (rows > 7) lean_store(panels, &c->r7, &x, to.data += to.stride);
+/* clang-format off */
+FB_INLINE void row_load(int panels, const float *source, ptrdiff_t stride, tile_row *x) {
+    x->p0 = x->p1 = x->p2 = x->p3 = vec_load(source);
+    if (panels > 1) x->p1 = vec_load(source + stride);
+    if (panels > 2) x->p2 = vec_load(source + 2 * stride);
+    if (panels > 3) x->p3 = vec_load(source + 3 * stride);
+}
+
+FB_INLINE void lean_fold(int rows, int panels, const tile_sums *c, const lean_folding *f, fb_rows to) {
+    lean_store(panels, &c->r0, f, to.data);
+    lean_store(panels, &c->r1, f, to.data += to.stride);
+    lean_store(panels, &c->r2, f, to.data += to.stride);
+    lean_store(panels, &c->r3, f, to.data += to.stride);
+    if (rows > 4) lean_store(panels, &c->r4, f, to.data += to.stride);
+    if (rows > 5) lean_store(panels, &c->r5, f, to.data += to.stride);
+    if (rows > 6) lean_store(panels, &c->r6, f, to.data += to.stride);
+    if (rows > 7) lean_store(panels, &c->r7, f, to.data += to.stride);
 }
 /* clang-format on */
 
-FB_INLINE void lean_rows(int rows, int first_row, int panels, const fb_plain *p) {
+/* If `is_far`, the tiles prefetch the rows below between them, a few bytes for each k. */
+FB_INLINE void lean_rows(bool is_far, int rows, int first_row, int panels, const fb_plain *p) {
     const int width = TILE_PANELS(rows);
-    const float *a = p->a + first_row * p->a_stride, *end = a + p->depth, *addend = p->addend.data;
-    fb_rows to = {row_at(p->sums, first_row, 0), p->sums.stride};
-    cursor at = {.a_stride = p->a_stride, .weights_stride = p->panel_stride};
+    const float *a = p->a + first_row * p->a_stride, *end = a + p->depth;
+    const float *scales = p->scales.data, *addends = p->addend.data;
     const uint8_t *weights = p->weights;
-    for (; panels > 0; panels -= width, addend += width * FB_PANEL, to.data += width * FB_PANEL) {
+    const ptrdiff_t step = (rows * (int)sizeof(float) * width - 1) / panels + 1;
+    fb_rows to = {row_at(p->sums, first_row, 0), p->sums.stride};
+    cursor at = {.a_stride = p->a_stride,
+                 .weights_stride = p->panel_stride,
+                 .ahead = (uintptr_t)a + fb_max(rows, p->far_rows) * p->a_stride * sizeof(float)};
+    for (; panels > 0; panels -= width) {
         tile_sums c;
         tile_clear(&c);
         at.a = a;
         at.weights = weights;
-        do
+        do {
+            if (is_far)
+                prefetch_to_l2(at.ahead += step);
             add_dense_operand(FB_DECODE_F32, rows, width, &at, &c);
-        while (at.a != end);
-        lean_fold(rows, width, &c, addend, to);
+        } while (at.a != end);
+        lean_folding f;
+        f.has_scales = is_far;
+        row_load(width, scales, p->scales.panel_stride, &f.scales);
+        row_load(width, addends, FB_PANEL, &f.addends);
+        lean_fold(rows, width, &c, &f, to);
         weights += width * at.weights_stride;
+        scales += width * p->scales.panel_stride;
+        addends += width * FB_PANEL;
+        to.data += width * FB_PANEL;
     }
 }
 
-/* Takes all rows by so many of the first panels. Inlined, it would share the registers with the other tiles.
- */
+/* These two take so many of the first panels. Inlined, they would share the registers with other tiles. */
 static FB_NEVER_INLINE void multiply_lean(const fb_plain *p, int panels) {
     for (int row = 0, rows; row < p->rows; row += rows) {
         const int left = p->rows - row;
         rows = left <= SLIM_TILE_ROWS ? left : left < 2 * TILE_ROWS ? (left + 1) / 2 : TILE_ROWS;
         /* clang-format off */
         switch (rows) {
-        case 4: lean_rows(4, row, panels, p); break;
-        case 5: lean_rows(5, row, panels, p); break;
-        case 6: lean_rows(6, row, panels, p); break;
-        case 7: lean_rows(7, row, panels, p); break;
-        default: lean_rows(8, row, panels, p); break;
+        case 4: lean_rows(false, 4, row, panels, p); break;
+        case 5: lean_rows(false, 5, row, panels, p); break;
+        case 6: lean_rows(false, 6, row, panels, p); break;
+        case 7: lean_rows(false, 7, row, panels, p); break;
+        default: lean_rows(false, 8, row, panels, p); break;
         }
         /* clang-format on */
     }
+}
+
+/* The last tile overlaps the one before it, whose sums it stores again. */
+static FB_NEVER_INLINE void multiply_lean_and_far(const fb_plain *p, int panels) {
+    for (int row = 0; row < p->rows; row += TILE_ROWS)
+        lean_rows(true, TILE_ROWS, (int)fb_min(row, p->rows - TILE_ROWS), panels, p);
+}
+
+/* Moves `p` on past the panels that it takes, if any. */
+FB_INLINE void take_lean_tiles(const fb_plain *plain, fb_plain *p) {
+    const int panels = p->cols / FB_PANEL & -TILE_PANELS(TILE_ROWS);
+    if (!panels || p->rows < (p->is_far ? TILE_ROWS : FEWEST_LEAN_ROWS))
+        return;
+    if (p->is_far)
+        multiply_lean_and_far(plain, panels);
+    else
+        multiply_lean(plain, panels);
+    fb_skip_panels(p, panels);
+    p->is_far = false;
 }

@@ -22,7 +22,7 @@ FB_INLINE void plain_tile(int rows, int panels, bool is_edge, bool is_far, fb_pl
     }
     for (; is_far && left >= 16; left -= 16) {
         for (int row = 0; row < rows; row++)
-            prefetch_to_l2((uintptr_t)at.a + (rows + row) * at.a_stride * sizeof(float));
+            prefetch_to_l2((uintptr_t)at.a + (fb_max(rows, p->far_rows) + row) * at.a_stride * sizeof(float));
         add_dense_operands(FB_DECODE_F32, rows, panels, 16, &at, &c);
     }
     add_dense_operands(FB_DECODE_F32, rows, panels, left, &at, &c);
@@ -76,13 +76,10 @@ static void multiply_plain(const fb_plain *plain) {
         fb_skip_rows(&p, multiply_shallow(plain));
 #endif
 #ifdef HAS_LEAN_TILES
-    const int lean_panels = p.cols / FB_PANEL & -TILE_PANELS(TILE_ROWS);
-    if (p.is_lean && lean_panels && p.rows == plain->rows && p.rows >= FEWEST_LEAN_ROWS) {
-        multiply_lean(plain, lean_panels);
-        fb_skip_panels(&p, lean_panels);
-        if (!p.cols)
-            return;
-    }
+    if (p.is_lean && p.rows == plain->rows)
+        take_lean_tiles(plain, &p);
+    if (!p.cols)
+        return;
 #endif
     if (p.cols <= fb_min(MOST_EDGE_COLS, FB_PANEL))
         take_lone_panel(&p);

@@ -59,9 +59,10 @@ FB_INLINE void quad_tile(int groups, int quads, const fb_plain *p) {
     tile_clear(&c);
     tile_row x;
     const uintptr_t row_bytes = (uintptr_t)p->a_stride * sizeof(float);
+    const uintptr_t far_rows = (uintptr_t)fb_max(4 * groups, p->far_rows);
     for (unsigned step = 0; step < (unsigned)p->depth / 4; step++, a += 4, weights += 4 * FB_PANEL) {
         if (p->is_far) /* four steps take a line from each row */
-            tile_prefetch_to_l2(groups, (uintptr_t)a + (4 * groups + step % 4) * row_bytes, 4 * row_bytes);
+            tile_prefetch_to_l2(groups, (uintptr_t)a + (far_rows + step % 4) * row_bytes, 4 * row_bytes);
         load_groups(groups, a, p->a_stride, 4, &x);
         add_quads(quads, 0, &x, weights, panel_stride, &c);
         add_quads(quads, 1, &x, weights, panel_stride, &c);

@@ -91,6 +91,19 @@ def test_many_rows_by_a_small_matrix_fill_out_and_nothing_around_it(isa, rng, ki
         check_inside_a_frame(a, packed, wide(a) @ weights, 0, alpha, 0)
 
 
+@pytest.mark.parametrize("kind", [("float32", None), ("float8_e4m3fn", "channel")], ids=str)
+@pytest.mark.parametrize(("n", "k"), [(64, 130), (147, 48), (200, 255), (6, 2100)])
+def test_an_a_that_exceeds_the_caches_fills_out_and_nothing_around_it(isa, rng, kind, n, k):
+    """Other tiles take it, which prefetch its rows. Each number of rows ends in another tile."""
+    packed, weights = exact_weights(rng, (k, n), kind)
+    a = np.resize(small_integers(rng, (101, k)), (10**7 // 4 // max(k, n) + 6, k))
+    product = np.resize(wide(a[:101]) @ weights, (len(a), n)).astype(np.float32)
+    for m in range(len(a) - 5, len(a) + 1):
+        frame = np.full((m + 1, n), POISON, np.uint32)
+        assert np.array_equal(fb.packed_gemm(a[:m], packed, out=frame.view(np.float32)[:m]), product[:m])
+        assert (frame[m] == POISON).all()
+
+
 @pytest.mark.parametrize("k", [*range(1, 10), 100])
 def test_rows_of_out_that_lie_end_to_end_leave_what_follows_them(isa, rng, k):
     """Rows shorter than a vector are stored whole, each over the start of the next."""
