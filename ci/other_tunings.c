@@ -59,7 +59,7 @@ static fb_kernel_set retune(const fb_kernel_set *own) {
     fb_cpu.bytes_in_flight = 2048 << below(3);
     fb_cpu.l2_bytes_in_flight = 8192 * below(2);
     fb_cpu.l1_ways = 8 + 4 * below(2);
-    fb_cpu.l2_bytes = (4 + below(2)) << (15 + below(5));
+    fb_cpu.l2_bytes = (4 + below(2)) << (11 + below(9));
 
     fb_kernel_set set = *own;
     if (set.without_tables && fb_cpu.shifts_beat_tables) { /* as fb_init would */
