@@ -34,4 +34,4 @@ expect EPYC-Rome avx2,generic shifts "$digest"
 
 gcc -O2 -Wall -Wextra -Werror -Isource/include "$ROOT/ci/other_tunings.c" source/build/temp.*/csrc/*.o \
     -pthread -lm -o other_tunings
-./other_tunings 3000
+./other_tunings 8000

@@ -116,7 +116,8 @@ int main(int count, char **arguments) {
     const fb_kernel_set *set;
     for (int index = 0; (set = fb_available_set(index)); index++) {
         int shapes = 0;
-        while (shapes < atoi(arguments[1])) {
+        const bool is_slow = index && !fb_available_set(index + 1); /* generic, and not the only one */
+        while (shapes < atoi(arguments[1]) / (is_slow ? 10 : 1)) {
             const int64_t m = log_uniform(4096), n = log_uniform(4096), k = log_uniform(8192);
             if (m * n * k <= MOST_WORK && fb_max(fb_max(m, n) * k, m * n) <= MOST_FLOATS) {
                 check_shape(set, (int)m, (int)n, (int)k);

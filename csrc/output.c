@@ -31,6 +31,22 @@ static void finish(const fb_worker *worker, fb_rows sums, const float *bias, fb_
     worker->set->finish(&epilogue, rows, panels);
 }
 
+/* A few columns at a time, since their lines may all fall into the same cache sets. */
+static void write_result(const fb_worker *worker, fb_window window, const float *result, int stride) {
+    enum { COLUMNS = 8 };
+    const fb_view *out = &worker->product->out, transposed = fb_view_transposed(out);
+    if (!fb_view_has_float_rows(&transposed) || window.rows < COLUMNS || window.cols < COLUMNS) {
+        fb_write_window(out, window, result, stride);
+        return;
+    }
+    for (int next = 0; next < window.cols; next += COLUMNS) {
+        const int col = (int)fb_min(next, window.cols - COLUMNS);
+        worker->set->transpose((const char *)(result + col), stride * (int64_t)sizeof *result, window.rows,
+                               COLUMNS, (float *)fb_view_at(out, window.row, window.col + col),
+                               (ptrdiff_t)(out->col_stride / 4));
+    }
+}
+
 /* For any `out`. The `rows` by `panels` vectors of sums, end to end, hold `window` with this stride. */
 static void finish_in_scratch(const fb_worker *worker, fb_rows sums, const float *bias, int rows, int panels,
                               fb_window window, int stride) {
@@ -44,7 +60,7 @@ static void finish_in_scratch(const fb_worker *worker, fb_rows sums, const float
     finish(worker, sums, bias, (fb_rows){result, width}, rows, panels, 0);
     if (out->type != FB_FLOAT32)
         worker->set->encode(out->type, false, result, rows * width, result);
-    fb_write_window(out, window, result, stride);
+    write_result(worker, window, result, stride);
 }
 
 /* Returns how many of the panels it took. It overwrites their sums. */
@@ -78,10 +94,14 @@ void fb_finish_tile(const fb_worker *worker, fb_rows sums, const float *bias, in
     if (!rest || masks_edge)
         return;
     sums.data += done * FB_PANEL;
-    const fb_window window = {row, (panel + done) * FB_PANEL, rows,
-                              fb_columns_in(product, panel + done, rest)};
-    finish_in_scratch(worker, sums, bias ? bias + done * FB_PANEL : NULL, rows, rest, window,
-                      rest * FB_PANEL);
+    const int most_rows = FB_TILE_FLOATS / FB_PANEL / rest;
+    for (int first = 0; first < rows; first += most_rows, sums.data += most_rows * sums.stride) {
+        const fb_window window = {row + first, (panel + done) * FB_PANEL,
+                                  (int)fb_min(rows - first, most_rows),
+                                  fb_columns_in(product, panel + done, rest)};
+        finish_in_scratch(worker, sums, bias ? bias + done * FB_PANEL : NULL, window.rows, rest, window,
+                          rest * FB_PANEL);
+    }
 }
 
 const float *fb_repeated(const float *values, int width, float *lanes) {

@@ -33,6 +33,9 @@ int fb_slice_panels(const fb_worker *worker, const fb_row_tiles *tiles) {
         depth <= fb_slice_depth(worker, tiles))
         return (int)fb_min(FB_MAX_GROUP, fb_div(FB_SCALE_ROWS / FB_GROUP, fb_max(scale_rows, 1)) * FB_GROUP);
 
+    if (fb_has_long_columns(&worker->product->out))
+        return FB_GROUP;
+
     /* With a short K, more panels fit in the cache, and the rows of `out` are written in longer runs. The
      * plain kernel is often bound by those writes, so its weights may fill a quarter of L2. */
     const bool is_wide = worker->slab.is_plain && depth <= FB_CHUNK;

@@ -62,7 +62,8 @@ void fb_multiply_slice(const fb_worker *worker, const fb_row_tiles *tiles, const
     tile.interleaves = fb_is_streaming(slab, tiles->count);
     fb_aim_prefetch(worker, s, tiles->count, &tile.prefetch);
 
-    const bool finishes = is_last && !stores_result;
+    const bool finishes_at_once = is_last && !stores_result && fb_has_long_columns(&product->out);
+    const bool finishes = is_last && !stores_result && !finishes_at_once;
     int64_t row = slab->window.row;
     if (slab->decoding == FB_BY_FIRST_TILE) {
         multiply(&tile, FB_WIDENING_ROWS, s->panels);
@@ -91,4 +92,6 @@ void fb_multiply_slice(const fb_worker *worker, const fb_row_tiles *tiles, const
                 fb_finish_tile(worker, sums, bias, row, rows, s->panel, s->panels);
         }
     }
+    if (finishes_at_once)
+        fb_finish_tile(worker, s->sums, bias, slab->window.row, slab->window.rows, s->panel, s->panels);
 }

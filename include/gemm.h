@@ -259,9 +259,14 @@ FB_INLINE int fb_direct_panels(const fb_product *product, int64_t panel, int pan
 
 /* The bias of these panels as floats, padded; NULL if there is none. */
 const float *fb_load_bias(const fb_worker *worker, int64_t panel, int panels);
-/* Applies the epilogue to a tile's sums and writes the result to `out`. */
+/* Applies the epilogue to the sums of one or more tiles, and writes the result to `out`. */
 void fb_finish_tile(const fb_worker *worker, fb_rows sums, const float *bias, int64_t row, int rows,
                     int64_t panel, int panels);
+
+/* Such an `out` is best written many rows at a time, and so few panels. */
+FB_INLINE bool fb_has_long_columns(const fb_view *out) {
+    return out->rows >= FB_PANEL && out->row_stride == fb_formats[out->type].size && out->cols > 1;
+}
 
 /* With up to FB_PANEL columns in all, the rows of sums can be this far apart, so that a vector holds several.
  */

@@ -267,6 +267,22 @@ def test_with_beta_zero_nan_in_out_never_reaches_the_result(isa, rng, out_type, 
         assert_array_equal(wide(frame), wide(expected))
 
 
+@pytest.mark.parametrize("out_type", ["float32", "bfloat16"])
+@pytest.mark.parametrize("kind", [("float32", None), ("float8_e4m3fn", (32, 1))], ids=str)
+def test_a_column_major_out_is_filled_and_nothing_around_it(isa, rng, kind, out_type):
+    """It is written many rows at a time, in squares of eight."""
+    for n, k in [(7, 5), (8, 40), (9, 300), (70, 5), (150, 40), (270, 300)]:
+        packed, weights = exact_weights(rng, (k, n), kind)
+        a, bias = small_integers(rng, (270, k)), small_integers(rng, n)
+        product = wide(a) @ weights + bias
+        for m, beta in itertools.product([7, 8, 15, 16, 17, 97, 128, 129, 270], [0, 1]):
+            frame = small_integers(rng, (m + 9, n + 2), out_type).copy("F")
+            expected, out = frame.copy(), frame[1:-8, 1:-1]
+            expected[1:-8, 1:-1] = (product[:m] + beta * wide(out)).astype(np.float32).astype(frame.dtype)
+            fb.packed_gemm(a[:m], packed, beta=beta, bias=bias, out=out)
+            assert_array_equal(wide(frame), wide(expected), err_msg=f"{m}x{n}x{k}")
+
+
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @every_weight_kind
 def test_padding_never_turns_an_infinite_activation_into_nan(isa, kind, precision):
