@@ -61,11 +61,13 @@ Model = transformers.PreTrainedModel
 
 def decode_seconds(model: Model, tokens: torch.Tensor) -> float:
     """The median time of one more token. All contenders are fed the same tokens."""
-    cache = model(tokens[:, :CONTEXT_TOKENS], logits_to_keep=1).past_key_values
+    output = model(tokens[:, :CONTEXT_TOKENS], logits_to_keep=1)
+    cache_name = "cache" if "cache" in output else "past_key_values"  # by the version of transformers
+    cache = output[cache_name]
     times = []
     for position in range(CONTEXT_TOKENS, CONTEXT_TOKENS + DECODED_TOKENS):
         start = time.perf_counter()
-        model(tokens[:, position : position + 1], past_key_values=cache)
+        model(tokens[:, position : position + 1], **{cache_name: cache})
         times.append(time.perf_counter() - start)
     assert cache.get_seq_length() == CONTEXT_TOKENS + DECODED_TOKENS
     return statistics.median(times)
