@@ -120,6 +120,7 @@ static void multiply_blocks(const fb_worker *worker, const fb_slice *s, const fb
 static void start_from_bias(const fb_worker *worker, const fb_slice *s, fb_plain *p) {
     p->addend = (fb_rows){worker->scratch->bias, 0};
     p->is_bare = false;
+    p->has_bias = true;
     const fb_epilogue addition = {.sums = fb_no_sums,
                                   .result = p->addend,
                                   .bias = fb_load_bias(worker, s->panel, s->panels),

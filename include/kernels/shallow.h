@@ -55,7 +55,8 @@ FB_INLINE void shallow_rows(bool is_bare, int depth, int rows, int panels, const
     for (int panel = 0; panel < panels; panel++) {
         tile_row c;
         shallow_chains(false, depth, (const float *)(p->weights + panel * p->panel_stride), &a, &c);
-        const vec scale = vec_load(strip_at(&p->scales, 0, panel)), addend = vec_load(row_at(p->addend, 0, panel));
+        const vec scale = vec_load(strip_at(&p->scales, 0, panel));
+        const vec addend = vec_load(p->addend.data + panel * first_addend_stride(p));
         shallow_store(row_at(p->sums, 0, panel), shallow_sum(is_bare, c.p0, scale, addend));
         shallow_store(row_at(p->sums, 1, panel), shallow_sum(is_bare, c.p1, scale, addend));
         shallow_store(row_at(p->sums, 2, panel), shallow_sum(is_bare, c.p2, scale, addend));
