@@ -55,11 +55,18 @@ static bool suits_rows_in_fours(const fb_product *product, int rows, int cols) {
                                                                   : by_rows < by_columns;
 }
 
+/* For an `a` of so many times the size of L2. */
+static fb_reach reach_for(double caches) {
+    return !fb_cpu.fetches_ahead ? FB_REACH_NEAR
+           : caches > 8          ? FB_REACH_FAR
+           : caches > 3          ? FB_REACH_NEAR
+                                 : FB_REACH_NONE;
+}
+
 static void add_piece(const fb_worker *worker, fb_window window, fb_runs columns, float *sums, int width) {
     const fb_product *product = worker->product;
-    const double bytes = 4.0 * (double)product->a.rows * (double)product->b->k;
-    const bool is_far = bytes > (double)fb_cpu.l2_bytes * (fb_cpu.fetches_ahead ? 8 : 1);
-    const fb_reach reach = !fb_cpu.fetches_ahead ? FB_REACH_NEAR : is_far ? FB_REACH_FAR : FB_REACH_NONE;
+    const double caches = 4.0 * (double)product->a.rows * (double)product->b->k / (double)fb_cpu.l2_bytes;
+    const bool is_far = caches > (fb_cpu.fetches_ahead ? 8 : 1);
     while (window.rows > 0) {
         const fb_runs a = load_rows(worker, window, width);
         const bool is_tall = suits_rows_in_fours(product, a.count, columns.count);
@@ -67,7 +74,7 @@ static void add_piece(const fb_worker *worker, fb_window window, fb_runs columns
                               .few = is_tall ? columns : a,
                               .sums = sums,
                               .depth = window.cols,
-                              .reach = reach,
+                              .reach = reach_for(caches),
                               .suits_squares = suits_squares(product),
                               .is_far = is_tall && is_far};
         worker->set->add_dots(&dots);

@@ -136,7 +136,7 @@ typedef struct {
     fb_rows result; /* where the sums will end up, which is only prefetched */
     int rows, cols, depth;
     bool is_first; /* all rows have the same addend */
-    bool has_bias; /* it is a bias, and not zeros */
+    bool has_bias; /* it is a bias, and the scales are ones; otherwise it is zeros */
     bool is_bare;  /* it is zeros, and the scales are ones */
     bool prefetches_result;
     bool is_far;  /* `a` is not in L2, so each tile prefetches the rows of a later one */

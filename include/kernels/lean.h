@@ -48,7 +48,8 @@ FB_INLINE void lean_rows(bool is_far, int rows, int first_row, int panels, const
     const float *a = p->a + first_row * p->a_stride, *end = a + p->depth;
     const float *scales = p->scales.data, *addends = p->addend.data;
     const uint8_t *weights = p->weights;
-    const ptrdiff_t addends_stride = width * first_addend_stride(p);
+    /* Reading the same zeros again leaves more of L1 for the weights. */
+    const ptrdiff_t addends_stride = p->has_bias ? width * FB_PANEL : 0;
     const ptrdiff_t step = (rows * (int)sizeof(float) * width - 1) / panels + 1;
     fb_rows to = {row_at(p->sums, first_row, 0), p->sums.stride};
     cursor at = {.a_stride = p->a_stride,

@@ -30,12 +30,13 @@ FB_INLINE void add_quads(int quads, int k, const tile_row *x, const float *weigh
 
 /* Where the chains of a tile's next quad go: to = fma(chain, scale, from). */
 typedef struct {
+    vec first_addend;
     fb_rows from, to;
     bool is_first;
 } quad_folding;
 
 FB_INLINE void fold_group(int count, vec chain, vec scale, quad_folding *f) {
-    const vec addend = f->is_first ? vec_splat_quad(f->from.data) : vec_load_quads(f->from.data, f->from.stride, 4);
+    const vec addend = f->is_first ? f->first_addend : vec_load_quads(f->from.data, f->from.stride, 4);
     vec_store_quads(f->to.data, f->to.stride, count, vec_fma(chain, scale, addend));
     f->from.data += 4 * f->from.stride;
     f->to.data += 4 * f->to.stride;
@@ -45,7 +46,8 @@ FB_INLINE void fold_quad(int groups, int quad, int quads, const tile_row *c, con
     if (quad >= quads) return;
     const int col = 4 * quad, count = quad < quads - 1 ? 4 : p->cols - col;
     const vec scale = vec_splat_quad(strip_at(&p->scales, 0, col / FB_PANEL) + col % FB_PANEL);
-    quad_folding f = {{p->addend.data + col, p->addend.stride}, {p->sums.data + col, p->sums.stride}, p->is_first};
+    quad_folding f = {vec_splat_quad(p->addend.data + col), {p->addend.data + col, p->addend.stride},
+                      {p->sums.data + col, p->sums.stride}, p->is_first};
     fold_group(count, c->p0, scale, &f);
     fold_group(count, c->p1, scale, &f);
     fold_group(count, c->p2, scale, &f);
@@ -59,10 +61,10 @@ FB_INLINE void quad_tile(int groups, int quads, const fb_plain *p) {
     tile_clear(&c);
     tile_row x;
     const uintptr_t row_bytes = (uintptr_t)p->a_stride * sizeof(float);
-    const uintptr_t far_rows = (uintptr_t)fb_max(4 * groups, p->far_rows);
+    const uintptr_t ahead = p->is_far ? (uintptr_t)fb_max(4 * groups, p->far_rows) * row_bytes : 0;
     for (unsigned step = 0; step < (unsigned)p->depth / 4; step++, a += 4, weights += 4 * FB_PANEL) {
-        if (p->is_far) /* four steps take a line from each row */
-            tile_prefetch_to_l2(groups, (uintptr_t)a + (far_rows + step % 4) * row_bytes, 4 * row_bytes);
+        if (ahead) /* four steps take a line from each row */
+            tile_prefetch_to_l2(groups, (uintptr_t)a + ahead + step % 4 * row_bytes, 4 * row_bytes);
         load_groups(groups, a, p->a_stride, 4, &x);
         add_quads(quads, 0, &x, weights, panel_stride, &c);
         add_quads(quads, 1, &x, weights, panel_stride, &c);

@@ -39,8 +39,17 @@ FB_INLINE void shallow_chains(bool is_a, int depth, const float *floats, const t
     if (depth > 7) add_products(&held->r7, shallow_operand(is_a, floats, 7), c);
 }
 
-FB_INLINE vec shallow_sum(bool is_bare, vec chain, vec scale, vec addend) {
-    return is_bare ? bare_sum(chain) : vec_fma(chain, scale, addend);
+/* A product has scales or a bias to apply here, but never both. */
+typedef enum { AS_IT_IS, WITH_SCALE, WITH_BIAS } shallow_ending;
+
+FB_INLINE vec ending_operand(shallow_ending ending, const fb_plain *p, int panel) {
+    return vec_load(ending == WITH_BIAS ? row_at(p->addend, 0, panel) : strip_at(&p->scales, 0, panel));
+}
+
+FB_INLINE vec shallow_sum(shallow_ending ending, vec chain, vec operand) {
+    return ending == WITH_SCALE ? vec_fma(chain, operand, vec_splat(0))
+         : ending == WITH_BIAS  ? vec_add(chain, operand)
+                                : bare_sum(chain);
 }
 
 FB_INLINE void shallow_store(float *target, vec sum) {
@@ -49,35 +58,34 @@ FB_INLINE void shallow_store(float *target, vec sum) {
 }
 
 /* Holds the first three or four rows of `p`, and takes its first panels. */
-FB_INLINE void shallow_rows(bool is_bare, int depth, int rows, int panels, const fb_plain *p) {
+FB_INLINE void shallow_rows(shallow_ending ending, int depth, int rows, int panels, const fb_plain *p) {
     tile_sums a;
     hold(true, depth, rows, p->a, p->a_stride, &a);
     for (int panel = 0; panel < panels; panel++) {
         tile_row c;
         shallow_chains(false, depth, (const float *)(p->weights + panel * p->panel_stride), &a, &c);
-        const vec scale = vec_load(strip_at(&p->scales, 0, panel));
-        const vec addend = vec_load(p->addend.data + panel * first_addend_stride(p));
-        shallow_store(row_at(p->sums, 0, panel), shallow_sum(is_bare, c.p0, scale, addend));
-        shallow_store(row_at(p->sums, 1, panel), shallow_sum(is_bare, c.p1, scale, addend));
-        shallow_store(row_at(p->sums, 2, panel), shallow_sum(is_bare, c.p2, scale, addend));
-        if (rows > 3) shallow_store(row_at(p->sums, 3, panel), shallow_sum(is_bare, c.p3, scale, addend));
+        const vec operand = ending_operand(ending, p, panel);
+        shallow_store(row_at(p->sums, 0, panel), shallow_sum(ending, c.p0, operand));
+        shallow_store(row_at(p->sums, 1, panel), shallow_sum(ending, c.p1, operand));
+        shallow_store(row_at(p->sums, 2, panel), shallow_sum(ending, c.p2, operand));
+        if (rows > 3) shallow_store(row_at(p->sums, 3, panel), shallow_sum(ending, c.p3, operand));
     }
 }
 /* clang-format on */
 
 /* Holds a last panel that is ragged or alone. */
-FB_INLINE void shallow_edge(bool is_bare, int depth, int cols, const fb_plain *p) {
+FB_INLINE void shallow_edge(shallow_ending ending, int depth, int cols, const fb_plain *p) {
     tile_sums weights;
     hold(false, depth, 1, (const float *)p->weights, 0, &weights);
-    const vec scale = vec_load(p->scales.data), addend = vec_load(p->addend.data);
+    const vec operand = ending_operand(ending, p, 0);
     for (int row = 0; row < p->rows; row++) {
         tile_row c;
         shallow_chains(true, depth, p->a + row * p->a_stride, &weights, &c);
-        store_columns(row_at(p->sums, row, 0), cols, shallow_sum(is_bare, c.p0, scale, addend));
+        store_columns(row_at(p->sums, row, 0), cols, shallow_sum(ending, c.p0, operand));
     }
 }
 
-FB_INLINE int shallow_part(bool is_bare, int depth, fb_plain p) {
+FB_INLINE int shallow_part(shallow_ending ending, int depth, fb_plain p) {
     if (depth > MOST_SHALLOW_DEPTH)
         return 0;
     const int panels = p.cols > FB_PANEL ? p.cols / FB_PANEL : 0, rows = depth <= 6 ? 4 : 3;
@@ -86,16 +94,18 @@ FB_INLINE int shallow_part(bool is_bare, int depth, fb_plain p) {
     fb_plain edge = p;
     fb_skip_panels(&edge, panels);
     for (; panels && p.rows > 0; fb_skip_rows(&p, rows))
-        shallow_rows(is_bare, depth, rows, panels, &p);
+        shallow_rows(ending, depth, rows, panels, &p);
     if (edge.cols > fb_min(MOST_EDGE_COLS, FB_PANEL - 1))
-        shallow_edge(is_bare, depth, 0, &edge);
+        shallow_edge(ending, depth, 0, &edge);
     else if (edge.cols > 0)
-        shallow_edge(is_bare, depth, edge.cols, &edge);
+        shallow_edge(ending, depth, edge.cols, &edge);
     return edge.rows;
 }
 
 FB_INLINE int shallow(int depth, fb_plain p) {
-    return p.is_bare ? shallow_part(true, depth, p) : shallow_part(false, depth, p);
+    return p.is_bare    ? shallow_part(AS_IT_IS, depth, p)
+           : p.has_bias ? shallow_part(WITH_BIAS, depth, p)
+                        : shallow_part(WITH_SCALE, depth, p);
 }
 
 /* Returns how many of the first rows it took. */

@@ -156,9 +156,6 @@ FB_INLINE void tile_order_lanes(tile_sums *c) {
 /* What a scale of one and no sums so far make of a chain: only -0 changes. On Zen it takes no FMA's turn. */
 FB_INLINE vec bare_sum(vec chain) { return vec_add(chain, vec_splat(0)); }
 
-/* From panel to panel of a first addend. Reading the same zeros again leaves more of L1 for the weights. */
-FB_INLINE ptrdiff_t first_addend_stride(const fb_plain *p) { return p->has_bias ? FB_PANEL : 0; }
-
 /* How many columns may be left for a tile at the edge. */
 #if defined(HAS_MASKS)
 enum { MOST_EDGE_COLS = TILE_PANELS(TILE_ROWS) * FB_PANEL - 1 };
