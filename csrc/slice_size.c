@@ -27,7 +27,9 @@ static int fewest_panels(const fb_worker *worker, const fb_row_tiles *tiles) {
 }
 
 int fb_slice_panels(const fb_worker *worker, const fb_row_tiles *tiles) {
-    const int64_t depth = worker->product->b->k, scale_rows = worker->product->b->grid_rows;
+    const fb_matrix *b = worker->product->b;
+    const bool copies_scales = b->block_n != 1 || worker->slab.has_headroom;
+    const int64_t depth = b->k, scale_rows = copies_scales ? b->grid_rows : 1;
     /* Panels that are read whole lie end to end, and memory serves long streams best. */
     if (fb_is_streaming(&worker->slab, tiles->count) && depth == worker->slab.window.cols &&
         depth <= fb_slice_depth(worker, tiles))

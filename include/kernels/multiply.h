@@ -103,6 +103,16 @@ FB_INLINE void prefetch_sums_row(int panels, uintptr_t address) {
     tile_prefetch_to_l2(panels, address + 63, 64);
 }
 
+/* With short blocks they are a stream of their own, which a tile of a row or two would wait for. */
+enum { SCALE_ROWS_AHEAD = 4 };
+
+FB_INLINE void prefetch_scales(int panels, int first, int spacing, int row, const fb_tile *tile) {
+    const fb_strips *scales = &tile->scales;
+    const ptrdiff_t offset = row * scales->row_stride + first * scales->panel_stride;
+    tile_prefetch(panels, (uintptr_t)scales->data + (uintptr_t)offset * sizeof(float),
+                  spacing * scales->panel_stride * (ptrdiff_t)sizeof(float));
+}
+
 FB_INLINE void end_segment(fb_decoder decoder, int rows, int panels, int first, int spacing,
                            const fb_segment *segment, const fb_tile *tile, tile_sums *c) {
 #ifdef SHIFT_REORDERS_LANES
@@ -150,8 +160,7 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, bool wi
         start_decoding(decoder, rows, panels, at.weights, at.weights_stride, tile->table, stages);
 
     if (operand_bytes(decoder) == 16) /* or the first segment would end by waiting for its scales */
-        tile_prefetch(panels, (uintptr_t)strip_at(&tile->scales, 0, first),
-                      spacing * tile->scales.panel_stride * (ptrdiff_t)sizeof(float));
+        prefetch_scales(panels, first, spacing, 0, tile);
     if (rows >= TILE_ROWS - 1 && is_dense(decoder) && plan.sums)
         for (int row = 0; row < rows; row++)
             prefetch_sums_row(panels, plan.sums + row * plan.sums_stride + first * sizeof(vec));
@@ -161,6 +170,8 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, bool wi
         tile_sums c;
         tile_clear(&c);
         const int operands = operands_in(decoder, segment->steps);
+        if (operand_bytes(decoder) == 16 && rows <= 2)
+            prefetch_scales(panels, first, spacing, segment->scale_row + SCALE_ROWS_AHEAD, tile);
         if (takes_single_rows(decoder, rows))
             add_single_rows(decoder, rows, &plan, operands, &at, &c);
         else if (STREAMS_TO_L2(decoder) && !widens && panels == TILE_PANELS(rows) && plan.to_l2)

@@ -212,6 +212,16 @@ def test_slices_with_as_many_segments_as_a_tile_holds(isa, rng, block, segment):
             assert_array_equal(fb.packed_gemm(a[:m], packed, threads=1), product[:m], err_msg=f"{m}x{k}")
 
 
+@pytest.mark.parametrize("factor", [1, 2**10])
+def test_a_wide_slice_has_room_for_the_scales_of_short_blocks(isa, rng, factor):
+    """They stay where they are, unless large activations make the shift decoder raise a copy of them."""
+    packed, weights = exact_weights(rng, (4096, 1100), ("float8_e4m3fn", (32, 1)))
+    a, bias = small_integers(rng, (4, 4096)) * np.float32(factor), small_integers(rng, 1100) * factor
+    expected = wide(a) @ weights + bias
+    for m in (1, 4):
+        assert_array_equal(fb.packed_gemm(a[:m], packed, bias=bias, threads=1), expected[:m])
+
+
 @every_weight_kind
 def test_one_row_by_a_lone_panel_gives_the_bits_of_a_batch(isa, rng, kind):
     """Once the weights are cached, it multiplies several segments side by side."""
