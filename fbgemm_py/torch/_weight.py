@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,11 +46,18 @@ class PackedWeight(LazyTensor):
         if func is functional.linear and (result := _packed_linear(*args, **kwargs)) is not None:
             return result
         # It calls `linear` on out_proj.weight; let that call come back here.
-        if func is functional.multi_head_attention_forward and hasattr(
-            torch.overrides, "redispatch_function"
-        ):
-            return torch.overrides.redispatch_function(func, types, args, kwargs)  # type: ignore[no-untyped-call]
+        if func is functional.multi_head_attention_forward:
+            return _redispatch(func, types, args, kwargs)
         return super().__torch_function__(func, types, args, kwargs)
+
+
+def _redispatch(func: Callable[..., Any], types: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
+    """Run the body of `func`, which would hand tensor subclasses straight back to them."""
+    if hasattr(torch.overrides, "redispatch_function"):
+        return torch.overrides.redispatch_function(func, types, args, kwargs)  # type: ignore[no-untyped-call]
+    # Older torch lacks that. A copy of the function can be blind to subclasses, while those it calls are not.
+    blind_globals = func.__globals__ | {"has_torch_function": lambda _: False}
+    return FunctionType(func.__code__, blind_globals, argdefs=func.__defaults__)(*args, **kwargs)
 
 
 def _packed_linear(

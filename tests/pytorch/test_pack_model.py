@@ -125,7 +125,12 @@ def test_the_default_compiler_backend():
 
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
-def test_multihead_attention_multiplies_by_its_packed_projection(mode, no_unpacking):
+@pytest.mark.parametrize("is_old_torch", [False, True])
+def test_multihead_attention_multiplies_by_its_packed_projection(
+    mode, is_old_torch, no_unpacking, monkeypatch
+):
+    if is_old_torch:
+        monkeypatch.delattr(torch.overrides, "redispatch_function", raising=False)
     dense, x = nn.MultiheadAttention(16, 2, batch_first=True).eval(), torch.randn(2, 5, 16)
     model = fbt.pack_model(copy.deepcopy(dense), E4M3)
     twin = dense_twin(dense, model)
