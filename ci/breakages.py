@@ -52,6 +52,12 @@ BREAKAGES = [
         "robustness/test_few_columns.py::test_sums_keep_the_stated_order",
     ),
     Breakage(
+        "a K of a few gives every panel the first one's bias",
+        "row_at(p->addend, 0, panel)",
+        "p->addend.data",
+        "robustness/test_storing_results.py::test_a_bias_alone_is_added_to_the_finished_sums",
+    ),
+    Breakage(
         "a stack starts each tile from the first one's sums",
         "rows * tile->addend.stride",
         "0",
@@ -95,7 +101,7 @@ BREAKAGES = [
     ),
     Breakage(
         "a chunk's segments share the first scale",
-        "segment->scale_row",
+        "scale_row++",
         "0",
         SCALES,
     ),

@@ -51,6 +51,11 @@ EMULATED = {
     ],
     "test_same_bits.py": ["*"],
     "test_stored_pickles.py": ["*_loads*"],
+    "test_storing_results.py": [
+        "*minus_zero*",
+        "test_a_bias_alone*-9-float32]",
+        "test_a_column*None*-float32]",
+    ],
     "test_tile_edges.py": [
         "test_many_rows*float32*1.0*",
         "test_padding*",

@@ -7,6 +7,8 @@ import fbgemm_py as fb
 
 from reference import STORAGE, expand, grid_shape, small_integers, wide
 
+POISON = 0x7FC0DEAD  # a NaN that no arithmetic here makes
+
 # Every type, and a block for each way in which scales are found and applied.
 WEIGHT_KINDS = [
     *((name, None) for name in STORAGE),

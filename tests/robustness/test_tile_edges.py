@@ -8,14 +8,13 @@ from numpy.testing import assert_array_equal
 
 import fbgemm_py as fb
 
-from operands import WEIGHT_KINDS, every_weight_kind, exact_weights, pack_codes
+from operands import POISON, WEIGHT_KINDS, every_weight_kind, exact_weights, pack_codes
 from reference import EPS32, FP8, WIDE, assert_same_bits, bits, dtype_of, grid_shape, small_integers, wide
 
 ROWS = range(14)
 COLUMNS = [0, 1, 15, 16, 17, 32, 33, 63, 64, 65]
 DEPTHS = [0, 1, 2, 3, 4, 5, 31, 32, 33, 255, 256, 257]
 ALPHAS_AND_BETAS = list(itertools.product([0.0, 1.0, 0.7], [0.0, 1.0, 1.3]))
-POISON = 0x7FC0DEAD  # a NaN that no arithmetic here makes
 ANOTHER_MATRIX = fb.pack(np.ones((1, 1), np.float32))
 
 
@@ -123,36 +122,6 @@ def test_a_k_of_a_few_takes_each_columns_scale(isa, rng, k):
         a, b, scale = small_integers(rng, (m, k)), small_integers(rng, (k, n)), np.arange(1.0, n + 1)
         packed = fb.pack_quantized(b.astype(dtype_of("float8_e4m3fn")), scale)
         assert_array_equal(a @ packed, wide(a) @ (wide(b) * scale), err_msg=f"{m}x{n}")
-
-
-@pytest.mark.parametrize("k", [1, 4, 7])
-def test_a_chain_that_underflows_to_minus_zero_gives_plus_zero(isa, k):
-    """It is added to sums that start at +0, whichever kernel takes it."""
-    for m, n in itertools.product([1, 9, 40], [3, 16, 70]):
-        product = np.full((m, k), -(2.0**-100), np.float32) @ fb.pack(np.full((k, n), 2.0**-100, np.float32))
-        assert_same_bits(product, np.zeros((m, n), np.float32))
-
-
-@pytest.mark.parametrize("k", [1, 7, 12, 40])
-def test_a_bias_of_minus_zero_leaves_that_plus_zero(isa, k):
-    for m, n in itertools.product([1, 9, 40], [20, 64, 70]):
-        a, packed = np.full((m, k), -(2.0**-100), np.float32), fb.pack(np.full((k, n), 2.0**-100, np.float32))
-        assert_same_bits(fb.packed_gemm(a, packed, bias=np.full(n, -0.0)), np.zeros((m, n), np.float32))
-
-
-@pytest.mark.parametrize("name", ["float32", "bfloat16"])
-@pytest.mark.parametrize("k", [0, 1, 6, 8, 9, 37, 256, 257])
-def test_a_bias_alone_is_added_to_the_finished_sums(isa, rng, k, name):
-    """Up to a K of 256, the kernels for small matrices add it themselves."""
-    for n in (1, 3, 8, 12, 16, 21, 64, 67, 130, 1100):
-        packed, bias = fb.pack(rng.standard_normal((k, n)), name), rng.standard_normal(n, np.float32)
-        a = rng.standard_normal((300, k), np.float32)
-        expected = a @ packed + bias
-        for m in (*range(1, 15), 45, 300):
-            frame = np.full(m * n + 32, POISON, np.uint32)
-            out = frame.view(np.float32)[16:-16].reshape(m, n)
-            assert_same_bits(fb.packed_gemm(a[:m], packed, bias=bias, out=out), expected[:m])
-            assert np.count_nonzero(frame == POISON) == 32, f"{m}x{n}"
 
 
 @every_weight_kind
@@ -275,22 +244,6 @@ def test_with_beta_zero_nan_in_out_never_reaches_the_result(isa, rng, out_type, 
         expected[1:-1, 16:-16] = (2 * wide(a) @ weights + bias).astype(np.float32).astype(frame.dtype)
         fb.packed_gemm(a, packed, alpha=2, beta=-0.0, bias=bias, out=frame[1:-1, 16:-16])
         assert_array_equal(wide(frame), wide(expected))
-
-
-@pytest.mark.parametrize("out_type", ["float32", "bfloat16"])
-@pytest.mark.parametrize("kind", [("float32", None), ("float8_e4m3fn", (32, 1))], ids=str)
-def test_a_column_major_out_is_filled_and_nothing_around_it(isa, rng, kind, out_type):
-    """It is written many rows at a time, in squares of eight."""
-    for n, k in [(7, 5), (8, 40), (9, 300), (70, 5), (150, 40), (270, 300)]:
-        packed, weights = exact_weights(rng, (k, n), kind)
-        a, bias = small_integers(rng, (270, k)), small_integers(rng, n)
-        product = wide(a) @ weights + bias
-        for m, beta in itertools.product([7, 8, 15, 16, 17, 97, 128, 129, 270], [0, 1]):
-            frame = small_integers(rng, (m + 9, n + 2), out_type).copy("F")
-            expected, out = frame.copy(), frame[1:-8, 1:-1]
-            expected[1:-8, 1:-1] = (product[:m] + beta * wide(out)).astype(np.float32).astype(frame.dtype)
-            fb.packed_gemm(a[:m], packed, beta=beta, bias=bias, out=out)
-            assert_array_equal(wide(frame), wide(expected), err_msg=f"{m}x{n}x{k}")
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
