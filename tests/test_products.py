@@ -44,6 +44,15 @@ def test_every_pair_of_types_around_every_tile_edge(isa, rng, activation_type, w
         assert_array_equal(result, wide(a) @ wide(b), err_msg=f"{m}x{n}x{k}")
 
 
+@pytest.mark.parametrize("weight_type", STORAGE)
+def test_rows_on_both_sides_of_every_limit_of_decoding_in_registers(isa, rng, weight_type):
+    """N and K are too large for the plain kernel, which widens the weights beforehand."""
+    a, b = small_integers(rng, (55, 261)), small_integers(rng, (261, 80), weight_type)
+    packed, expected = fb.pack(b), wide(a) @ wide(b)
+    for m in range(1, len(a) + 1):
+        assert_array_equal(fb.packed_gemm(a[:m], packed, threads=1), expected[:m], err_msg=f"{m} rows")
+
+
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("weight_type", STORAGE)

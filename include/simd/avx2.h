@@ -8,7 +8,8 @@
 #define TILE_ROWS 6
 #define TILE_PANELS(rows) ((rows) == 1 ? 4 : (rows) == 2 ? 2 : 1)
 /* Up to here, decoding again for each tile is quicker than widening. Staged halves spill in six rows. */
-#define MOST_ROWS_IN_REGISTERS(decoder) (FB_IS_HALF(decoder) ? 5 : (decoder) == FB_DECODE_BF16 ? 30 : 12)
+#define MOST_ROWS_IN_REGISTERS(decoder)                                                                      \
+    (FB_IS_HALF(decoder) ? 5 : FB_IS_SHIFT(decoder) ? 18 : (decoder) == FB_DECODE_BF16 ? 30 : 48)
 #define SINGLE_ROWS_FROM 5   /* such tiles must have one panel, and be taller than one that widens */
 #define SPREADS              /* see spread.c; tiles of three to six rows must have one panel */
 #define MOST_SHALLOW_DEPTH 5 /* see shallow.h; beyond it, the registers are too few */
