@@ -82,6 +82,12 @@ BREAKAGES = [
         "test_narrow_matrices.py::test_products_on_both_sides_of_each_limit",
     ),
     Breakage(
+        "the chains of a narrow column are lost between stretches",
+        "s.start % FB_DOTS_PIECE == 0",
+        "true",
+        "test_narrow_matrices.py::test_long_rows_have_the_same_bits_in_a_batch_as_alone",
+    ),
+    Breakage(
         "the tail of a run is read too far",
         "memcpy(padded, source, (size_t)(count * size))",
         "memcpy(padded, source, (size_t)(count * size + 1))",

@@ -4,14 +4,15 @@
 #include "gemm.h"
 
 enum {
-    DEPTH = 8 * FB_CHUNK,
-    STRIDE = DEPTH + (FB_STEP + 1) * FB_PANEL, /* fb_slab_stride of the longest piece, in whole steps */
+    PADDING = (FB_STEP + 1) * FB_PANEL, /* that fb_slab_stride adds to pieces with a rest, in whole steps */
+    STRIDE = FB_DOTS_PIECE + PADDING,
+    WIDENED_FLOATS = sizeof((fb_gemm_scratch *)0)->widened / 4,
     CONVERTED_ROWS = 16,
+    FEWEST_SPAN_ROWS = 12,
 };
 
-typedef char
-    columns_fit_in_scratch[FB_MOST_NARROW_COLUMNS * STRIDE <= sizeof((fb_gemm_scratch *)0)->widened / 4 ? 1
-                                                                                                        : -1];
+typedef char columns_fit_in_scratch[FB_MOST_NARROW_COLUMNS * STRIDE <= WIDENED_FLOATS ? 1 : -1];
+typedef char spans_take_rows_in_fours[FEWEST_SPAN_ROWS / 4 * 4 > FB_MOST_NARROW_COLUMNS ? 1 : -1];
 
 static fb_runs load_columns(const fb_worker *worker, int first, int count, int64_t k, int depth) {
     const fb_matrix *b = worker->product->b;
@@ -42,10 +43,9 @@ static fb_runs load_rows(const fb_worker *worker, fb_window window, int sums_str
     return (fb_runs){worker->scratch->slab, STRIDE, sums_stride, window.rows};
 }
 
-/* Square tiles take longer to start, and read only two streams, which shows if memory is the limit. */
-static bool suits_squares(const fb_product *product) {
-    const fb_matrix *b = product->b;
-    return b->k >= FB_CHUNK && (b->n > 4 || product->a.rows <= fb_cpu.l2_bytes * 4 / b->k);
+/* Square tiles take longer to start. */
+static bool suits_squares(int depth, int few) {
+    return depth >= (few > 1 ? FB_CHUNK : FB_DOTS_PIECE + FB_PANEL);
 }
 
 /* A tile takes four runs of one operand, and wastes those that are missing. */
@@ -75,12 +75,31 @@ static void add_piece(const fb_worker *worker, fb_window window, fb_runs columns
                               .sums = sums,
                               .depth = window.cols,
                               .reach = reach_for(caches),
-                              .suits_squares = suits_squares(product),
+                              .suits_squares = suits_squares(window.cols, is_tall ? columns.count : a.count),
                               .is_far = is_tall && is_far};
         worker->set->add_dots(&dots);
         window.row += a.count;
         window.rows -= a.count;
         sums += a.count * width;
+    }
+}
+
+/* Rows come from memory much faster whole than in pieces. So a set that has squares takes a span of as many
+ * pieces as scratch holds of the columns, which is also half of a small L2. */
+static int span_depth(const fb_worker *worker, int rows) {
+    const fb_product *product = worker->product;
+    if (fb_has_wide_tiles(worker->set) || rows < FEWEST_SPAN_ROWS || !fb_view_has_float_rows(&product->a))
+        return FB_DOTS_PIECE;
+    return (WIDENED_FLOATS / (int)product->b->n - PADDING) / FB_DOTS_PIECE * FB_DOTS_PIECE;
+}
+
+static void add_span(const fb_worker *worker, fb_window span, fb_runs columns, float *sums, int width) {
+    const int in_fours = span.cols < FB_DOTS_PIECE + FB_PANEL ? span.rows : span.rows / 4 * 4;
+    add_piece(worker, (fb_window){span.row, span.col, in_fours, span.cols}, columns, sums, width);
+    for (int k = 0, depth; in_fours < span.rows && k < span.cols; k += depth, columns.data += depth) {
+        depth = (int)fb_end_of_part(k, FB_DOTS_PIECE, span.cols) - k;
+        add_piece(worker, (fb_window){span.row + in_fours, span.col + k, span.rows - in_fours, depth},
+                  columns, sums + in_fours * width, width);
     }
 }
 
@@ -92,11 +111,11 @@ void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows) {
     const int at_once = rows < cols && b->type != FB_FLOAT32 && b->k > 2 * FB_CHUNK ? 4 : cols;
     float *sums = memset(worker->scratch->sums, 0, (size_t)vectors * FB_PANEL * sizeof *sums);
     for (int64_t k = 0, depth; k < b->k; k += depth) {
-        depth = b->k - k < DEPTH + FB_PANEL ? b->k - k : DEPTH; /* no piece is shorter than a vector */
+        depth = fb_end_of_part(k, span_depth(worker, rows), b->k) - k;
         for (int col = 0; col < cols; col += at_once)
-            add_piece(worker, (fb_window){row, k, rows, (int)depth},
-                      load_columns(worker, col, (int)fb_min(at_once, cols - col), k, (int)depth), sums + col,
-                      width);
+            add_span(worker, (fb_window){row, k, rows, (int)depth},
+                     load_columns(worker, col, (int)fb_min(at_once, cols - col), k, (int)depth), sums + col,
+                     width);
     }
 
     if (b->scales) {

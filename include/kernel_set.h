@@ -16,6 +16,7 @@ enum {
     FB_MOST_QUADS = 6,     /* of four columns each */
     FB_MAX_SEGMENTS = 128, /* of a slice */
     FB_DOT_CHUNK = 512,    /* for bfloat16 instructions, whose looser promise allows twice FB_CHUNK */
+    FB_DOTS_PIECE = 2048,  /* see fb_dots */
     FB_AMX_ROWS = 32,      /* of a tile */
     FB_AMX_STEP = 32,      /* k for each instruction */
     FB_AMX_STREAMS = 4,    /* places in each panel that it prefetches side by side */
@@ -183,15 +184,21 @@ typedef enum { FB_REACH_NONE, FB_REACH_NEAR, FB_REACH_FAR } fb_reach;
 
 /* Adds to the sums the dot product of every run of `many` with every run of `few`; `depth` is at least 16.
  * Lane i sums the products of every 16th k from i on, except that those after the last whole 16 go to the
- * last lanes. Then the lanes are added in a fixed tree. */
+ * last lanes. Then the lanes are added in a fixed tree. That is done for each piece of FB_DOTS_PIECE in turn,
+ * but only squares take several pieces, and only for a multiple of four runs of `many`. */
 typedef struct {
     fb_runs many, few;
     float *sums;
     int depth;
     fb_reach reach;
-    bool suits_squares; /* tiles of two runs by two, for sets whose others have four by one */
+    bool suits_squares; /* see squares.h; for sets whose other tiles have four runs by one */
     bool is_far;        /* `many` is not in L2, so memory would stand idle during all passes but the first */
 } fb_dots;
+
+/* Where a part of so many k ends, if the last takes any rest that is shorter than a vector. */
+FB_INLINE int64_t fb_end_of_part(int64_t start, int64_t length, int64_t depth) {
+    return depth - start < length + FB_PANEL ? depth : start + length;
+}
 
 /* result = activation(alpha * sums + beta * result + bias) */
 typedef struct {

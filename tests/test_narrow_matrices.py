@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import fbgemm_py as fb
 
@@ -97,6 +97,20 @@ def test_a_row_has_the_same_bits_in_whichever_tile_it_falls(isa, rng, n):
     one_by_one = np.stack([row @ packed for row in a])
     for m in range(2, len(a) + 1):
         assert_array_equal(a[:m] @ packed, one_by_one[:m])
+
+
+@pytest.mark.parametrize("n", [1, 2, 3, 5, 8, 10])
+@pytest.mark.parametrize("name", ["float32", FP8[0]])
+def test_long_rows_have_the_same_bits_in_a_batch_as_alone(isa, rng, name, n):
+    """A batch is taken in stretches and spans, whose last takes a short rest. A lone row has neither."""
+    span = 65_536 // n // 2048 * 2048
+    for k in (513, 783, 784, 1025, 1551, 1552, 2063, 2064, 4111, span + 15, span + 16, span + 2100):
+        a = rng.standard_normal((14, k + 3), np.float32)[:, :k]
+        packed = fb.pack(rng.standard_normal((k, n), np.float32), name)
+        one_by_one = np.stack([row @ packed for row in a])
+        assert_allclose(one_by_one, wide(a) @ wide(packed.unpack()), atol=k * 1e-6)
+        for m in (3, 12, 14):
+            assert_array_equal(fb.packed_gemm(a[:m], packed, threads=1), one_by_one[:m])
 
 
 @pytest.mark.parametrize("name", FP8)

@@ -16,6 +16,7 @@
 #include "kernels/finish.h"
 #include "kernels/multiply.h"
 #include "kernels/quantize.h"
+#include "kernels/squares.h"
 #include "kernels/stack.h"
 
 #include "kernels/abreast.h"

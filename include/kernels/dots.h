@@ -104,41 +104,6 @@ FB_INLINE void dot_tile(int count, const fb_dots *d, fb_runs few, vec mask, dot_
     /* clang-format on */
 }
 
-/* The first two runs by the last two. That takes fewer loads than four by one, and half as many from the
- * activations, which are seldom aligned. */
-FB_INLINE void add_square_step(bool is_tail, vec mask, dot_runs runs, ptrdiff_t k, tile_row *c) {
-    const vec x0 = dot_operand(is_tail, mask, true, runs.r0 + k),
-              x1 = dot_operand(is_tail, mask, true, runs.r1 + k);
-    const vec w0 = dot_operand(is_tail, mask, true, runs.r2 + k);
-    c->p0 = vec_fma(x0, w0, c->p0);
-    c->p1 = vec_fma(x1, w0, c->p1);
-    const vec w1 = dot_operand(is_tail, mask, true, runs.r3 + k);
-    c->p2 = vec_fma(x0, w1, c->p2);
-    c->p3 = vec_fma(x1, w1, c->p3);
-}
-
-/* For the first `count` runs of `few`, an even number. The sums of `a1` are `apart` from those of `a0`.
- * Unless `next` is 0, the tiles take turns to prefetch that far beyond each. */
-FB_INLINE void square_dot_tiles(int count, fb_runs few, ptrdiff_t depth, vec mask, const float *a0,
-                                const float *a1, uintptr_t next, ptrdiff_t apart, float *sums) {
-    for (int done = 0; done < count; done += 2) {
-        const float *b0 = few.data + done * few.stride, *b1 = b0 + few.stride;
-        const uintptr_t ahead = (uintptr_t)(done % 4 ? a1 : a0) + next;
-        tile_row c;
-        c.p0 = c.p1 = c.p2 = c.p3 = vec_splat(0);
-        ptrdiff_t k = 0;
-        do {
-            if (next && done < 4)
-                prefetch_to_l2(ahead + k * sizeof(float));
-            add_square_step(false, mask, (dot_runs){a0, a1, b0, b1}, k, &c);
-        } while ((k += 16) + 16 <= depth);
-        if (k < depth)
-            add_square_step(true, mask, (dot_runs){a0, a1, b0, b1}, depth - 16, &c);
-        add_totals(&c, (dot_places){apart, few.sums_stride, few.sums_stride + apart},
-                   sums + done * few.sums_stride);
-    }
-}
-
 /* One pass over `many`, with the runs of `few` that a tile has room for. Each of `many` is the first of a
  * tile's four, and the others are so many `runs` further. */
 FB_INLINE void dot_pass(int count, const fb_dots *dots, dot_places runs, uintptr_t next) {
@@ -186,36 +151,4 @@ static void add_dots_in_fours(const fb_dots *d, int first, int apart, int turns)
             multiply_dots(&part, runs, (uintptr_t)(at_once + pass % 2 * runs.r1) * run_bytes);
         }
     }
-}
-
-/* The same for four whole quarters of `many`, by square tiles as far as they go. */
-static void add_dots_in_squares(const fb_dots *dots, ptrdiff_t quarter) {
-    const fb_dots d = *dots;
-    const ptrdiff_t stride = quarter * d.many.stride, apart = quarter * d.many.sums_stride;
-    const int paired = d.few.count / 2 * 2;
-    const vec mask = tail_mask(d.depth);
-    const uintptr_t next = d.is_far ? (uintptr_t)d.many.stride * sizeof(float) : 0;
-    fb_runs unpaired = d.few;
-    unpaired.data += (d.few.count - 1) * d.few.stride;
-    for (ptrdiff_t run = 0; run < quarter; run++) {
-        const float *r0 = d.many.data + run * d.many.stride;
-        const dot_runs a = {r0, r0 + stride, r0 + 2 * stride, r0 + 3 * stride};
-        float *sums = d.sums + run * d.many.sums_stride;
-        square_dot_tiles(paired, d.few, d.depth, mask, a.r0, a.r1, next, apart, sums);
-        square_dot_tiles(paired, d.few, d.depth, mask, a.r2, a.r3, next, apart, sums + 2 * apart);
-        if (paired < d.few.count)
-            dot_tile(1, &d, unpaired, mask, a, 0, (dot_places){apart, 2 * apart, 3 * apart},
-                     sums + paired * d.few.sums_stride);
-    }
-}
-
-/* The runs that are read at once lie far apart, so that each is a stream that the CPU prefetches. */
-static void add_dots(const fb_dots *dots) {
-    const int quarter = dots->many.count / 4;
-    if (DOT_WIDTH == 1 && dots->suits_squares && dots->few.count > 1)
-        add_dots_in_squares(dots, quarter);
-    else if (quarter)
-        add_dots_in_fours(dots, 0, quarter, quarter);
-    if (dots->many.count % 4)
-        add_dots_in_fours(dots, 4 * quarter, 1, 1);
 }
