@@ -44,6 +44,16 @@ static bool is_small_and_ragged(const fb_matrix *b, int rows) {
     return b->n % FB_PANEL && rows > FB_MAX_ROWS && fb_weight_bytes(b) <= 1024 * fb_min(rows, 128);
 }
 
+/* Narrow tiles multiply all of a last panel that is half empty. With few panels, that costs more than taking
+ * the weights from L3 unaided, and with enough rows more than widening them beforehand. */
+static bool saves_half_a_panel(const fb_worker *worker, int rows) {
+    const fb_matrix *b = worker->product->b;
+    if (fb_has_wide_tiles(worker->set) || (b->n - 1) % FB_PANEL >= FB_PANEL / 2 || b->n > 9 * FB_PANEL)
+        return false;
+    return worker->is_repeat && fb_weight_bytes(b) <= fb_cpu.l2_bytes * 6 &&
+           rows >= 12 + (b->type == FB_FLOAT32 ? 0 : b->n / 4);
+}
+
 /* Tiles are quicker at summing blocks, but lose more than that on a few panels that are ragged or alone. */
 static bool has_costly_edge(const fb_matrix *b, int rows) {
     return rows >= 12 && (b->n <= FB_PANEL || (b->n % FB_PANEL && b->n < 2 * FB_GROUP * FB_PANEL));
@@ -60,7 +70,7 @@ bool fb_suits_plain_kernel(const fb_worker *worker, int rows) {
         return true;
     if (b->grid_rows > 1 && !fb_scales_each_weight(b) && !has_costly_edge(b, rows))
         return false;
-    return is_small_and_ragged(b, rows) ||
+    return is_small_and_ragged(b, rows) || saves_half_a_panel(worker, rows) ||
            (short_side < FB_CHUNK && short_side <= rows + (b->type == FB_FLOAT32 ? 8 : 0));
 }
 
