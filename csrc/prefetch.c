@@ -5,6 +5,7 @@
 enum {
     MOST_BURST_BYTES = 8 * FB_LINE, /* that a CPU can have in flight beside a tile's own loads */
     ROW_STEPS = 6,                  /* in which a wide tile's row of the result can come from memory */
+    SHIFT_BYTES_IN_FLIGHT = 4096,   /* at least, for narrow tiles: they decode at about memory's pace */
     SHORT_DEPTH = 2048,             /* of K; see wants_l2_stream */
     SHORT_ROW = 48,                 /* floats of `a`; a tile reads shorter ones almost in order */
 };
@@ -15,7 +16,9 @@ static int64_t stream_distance(const fb_worker *worker, int panels) {
     const int rows = worker->slab.window.rows, size = fb_formats[worker->product->b->type].size;
     const bool only_waits =
         fb_cpu.likes_far_prefetches ? size == 4 && rows == 1 : size == 4 || (size == 2 && rows == 1);
-    const int bytes = fb_cpu.bytes_in_flight / (only_waits ? 2 : 1);
+    int64_t bytes = fb_cpu.bytes_in_flight / (only_waits ? 2 : 1);
+    if (FB_IS_SHIFT(worker->slab.route.decoder) && !fb_has_wide_tiles(worker->set))
+        bytes = fb_max(bytes, SHIFT_BYTES_IN_FLIGHT);
     return fb_div(bytes, fb_min(panels, worker->set->tile_panels[rows]));
 }
 
