@@ -43,9 +43,9 @@ static fb_runs load_rows(const fb_worker *worker, fb_window window, int sums_str
     return (fb_runs){worker->scratch->slab, STRIDE, sums_stride, window.rows};
 }
 
-/* Square tiles take longer to start. */
-static bool suits_squares(int depth, int few) {
-    return depth >= (few > 1 ? FB_CHUNK : FB_DOTS_PIECE + FB_PANEL);
+/* Square tiles take longer to start, and a lone run gains only by taking several pieces. */
+static bool is_long(const fb_dots *dots) {
+    return dots->depth >= (dots->few.count > 1 ? FB_CHUNK : FB_DOTS_PIECE + FB_PANEL);
 }
 
 /* A tile takes four runs of one operand, and wastes those that are missing. */
@@ -75,9 +75,11 @@ static void add_piece(const fb_worker *worker, fb_window window, fb_runs columns
                               .sums = sums,
                               .depth = window.cols,
                               .reach = reach_for(caches),
-                              .suits_squares = suits_squares(window.cols, is_tall ? columns.count : a.count),
                               .is_far = is_tall && is_far};
-        worker->set->add_dots(&dots);
+        if (worker->set->add_long_dots && is_long(&dots))
+            worker->set->add_long_dots(&dots);
+        else
+            worker->set->add_dots(&dots);
         window.row += a.count;
         window.rows -= a.count;
         sums += a.count * width;
@@ -88,7 +90,7 @@ static void add_piece(const fb_worker *worker, fb_window window, fb_runs columns
  * pieces as scratch holds of the columns, which is also half of a small L2. */
 static int span_depth(const fb_worker *worker, int rows) {
     const fb_product *product = worker->product;
-    if (fb_has_wide_tiles(worker->set) || rows < FEWEST_SPAN_ROWS || !fb_view_has_float_rows(&product->a))
+    if (!worker->set->add_long_dots || rows < FEWEST_SPAN_ROWS || !fb_view_has_float_rows(&product->a))
         return FB_DOTS_PIECE;
     return (WIDENED_FLOATS / (int)product->b->n - PADDING) / FB_DOTS_PIECE * FB_DOTS_PIECE;
 }

@@ -44,11 +44,11 @@ static bool is_small_and_ragged(const fb_matrix *b, int rows) {
     return b->n % FB_PANEL && rows > FB_MAX_ROWS && fb_weight_bytes(b) <= 1024 * fb_min(rows, 128);
 }
 
-/* Narrow tiles multiply all of a last panel that is half empty. With few panels, that costs more than taking
+/* Tiles multiply all of a last panel that is half empty. With few panels, that costs more than taking
  * the weights from L3 unaided, and with enough rows more than widening them beforehand. */
 static bool saves_half_a_panel(const fb_worker *worker, int rows) {
     const fb_matrix *b = worker->product->b;
-    if (fb_has_wide_tiles(worker->set) || (b->n - 1) % FB_PANEL >= FB_PANEL / 2 || b->n > 9 * FB_PANEL)
+    if (!worker->set->has_half_panels || (b->n - 1) % FB_PANEL >= FB_PANEL / 2 || b->n > 9 * FB_PANEL)
         return false;
     return worker->is_repeat && fb_weight_bytes(b) <= fb_cpu.l2_bytes * 6 &&
            rows >= 12 + (b->type == FB_FLOAT32 ? 0 : b->n / 4);

@@ -16,7 +16,7 @@ enum {
     FB_MOST_QUADS = 6,     /* of four columns each */
     FB_MAX_SEGMENTS = 128, /* of a slice */
     FB_DOT_CHUNK = 512,    /* for bfloat16 instructions, whose looser promise allows twice FB_CHUNK */
-    FB_DOTS_PIECE = 2048,  /* see fb_dots */
+    FB_DOTS_PIECE = 2048,  /* k of a narrow matrix whose lanes are added at once */
     FB_AMX_ROWS = 32,      /* of a tile */
     FB_AMX_STEP = 32,      /* k for each instruction */
     FB_AMX_STREAMS = 4,    /* places in each panel that it prefetches side by side */
@@ -184,15 +184,13 @@ typedef enum { FB_REACH_NONE, FB_REACH_NEAR, FB_REACH_FAR } fb_reach;
 
 /* Adds to the sums the dot product of every run of `many` with every run of `few`; `depth` is at least 16.
  * Lane i sums the products of every 16th k from i on, except that those after the last whole 16 go to the
- * last lanes. Then the lanes are added in a fixed tree. That is done for each piece of FB_DOTS_PIECE in turn,
- * but only squares take several pieces, and only for a multiple of four runs of `many`. */
+ * last lanes. Then the lanes are added in a fixed tree. */
 typedef struct {
     fb_runs many, few;
     float *sums;
     int depth;
     fb_reach reach;
-    bool suits_squares; /* see squares.h; for sets whose other tiles have four runs by one */
-    bool is_far;        /* `many` is not in L2, so memory would stand idle during all passes but the first */
+    bool is_far; /* `many` is not in L2, so memory would stand idle during all passes but the first */
 } fb_dots;
 
 /* Where a part of so many k ends, if the last takes any rest that is shorter than a vector. */
@@ -238,6 +236,7 @@ struct fb_kernel_set {
      * than fp8, which are large. */
     const fb_kernel_set *without_tables;
     bool has_masks;
+    bool has_half_panels;             /* in the plain kernel */
     int tile_rows;                    /* the tallest of several tiles */
     int tile_panels[FB_MAX_ROWS + 1]; /* the best width for each height */
     fb_decoder_kernels decoders[FB_DECODER_COUNT];
@@ -252,6 +251,9 @@ struct fb_kernel_set {
     void (*multiply_spread)(const fb_plain *plain, fb_streams *streams);
     fb_amx_kernels amx; /* NULL in the other sets */
     void (*add_dots)(const fb_dots *dots);
+    /* The same for each FB_DOTS_PIECE in turn; several need a multiple of four runs of `many`. NULL unless
+     * the set has few registers. */
+    void (*add_long_dots)(const fb_dots *dots);
     void (*finish)(const fb_epilogue *epilogue, int rows, int panels);
     /* Rounds a tile of the result to float16 or bfloat16, in rows that are `stride` bytes apart. */
     void (*narrow_result)(fb_type type, fb_rows floats, int rows, int panels, char *target, ptrdiff_t stride);

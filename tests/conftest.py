@@ -35,7 +35,7 @@ EMULATED = {
         "test_nan_touches*",
     ],
     "test_float_mode.py": ["test_calls_*", "test_subnormal_*"],
-    "test_narrow_matrices.py": ["test_nan*e4m3fn-*", "test_products*float32*"],
+    "test_narrow_matrices.py": ["test_nan*e4m3fn-*", "test_products*float32*", "test_long*float32-[15]]"],
     "test_packing.py": [
         "*e4m3fn-*",
         "test_wide_types*float16*",

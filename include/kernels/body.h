@@ -16,7 +16,6 @@
 #include "kernels/finish.h"
 #include "kernels/multiply.h"
 #include "kernels/quantize.h"
-#include "kernels/squares.h"
 #include "kernels/stack.h"
 
 #include "kernels/abreast.h"
@@ -31,6 +30,9 @@
 #ifdef QUAD_ROWS
 #include "kernels/quads.h"
 #endif
+#endif
+#ifdef HAS_SQUARES
+#include "kernels/squares.h"
 #endif
 #ifdef SPREADS
 #include "kernels/spread.h"
@@ -124,6 +126,12 @@ const fb_kernel_set SET = {
 #endif
 #ifdef SPREADS
     .multiply_spread = multiply_spread,
+#endif
+#ifdef HAS_SQUARES
+    .add_long_dots = add_long_dots,
+#endif
+#ifdef HAS_HALF_PANELS
+    .has_half_panels = true,
 #endif
 #ifdef HAS_MASKS
     .has_masks = true,

@@ -152,3 +152,17 @@ static void add_dots_in_fours(const fb_dots *d, int first, int apart, int turns)
         }
     }
 }
+
+/* The runs beyond the last whole four. */
+FB_INLINE void add_odd_dots(const fb_dots *dots) {
+    if (dots->many.count % 4)
+        add_dots_in_fours(dots, dots->many.count / 4 * 4, 1, 1);
+}
+
+/* The runs that are read at once lie far apart, so that each is a stream that the CPU prefetches. */
+static void add_dots(const fb_dots *dots) {
+    const int quarter = dots->many.count / 4;
+    if (quarter)
+        add_dots_in_fours(dots, 0, quarter, quarter);
+    add_odd_dots(dots);
+}

@@ -102,20 +102,11 @@ FB_INLINE void add_quarters(bool is_one_stretch, const fb_dots *dots, ptrdiff_t 
     }
 }
 
-static void add_dots_in_squares(const fb_dots *dots, ptrdiff_t quarter) {
+static void add_long_dots(const fb_dots *dots) {
+    const int quarter = dots->many.count / 4;
     if (dots->depth <= fb_min(2 * stretch_length(dots->few.count), FB_DOTS_PIECE))
         add_quarters(true, dots, quarter);
     else
         add_quarters(false, dots, quarter);
-}
-
-/* The runs that are read at once lie far apart, so that each is a stream that the CPU prefetches. */
-static void add_dots(const fb_dots *dots) {
-    const int quarter = dots->many.count / 4;
-    if (DOT_WIDTH == 1 && dots->suits_squares)
-        add_dots_in_squares(dots, quarter);
-    else if (quarter)
-        add_dots_in_fours(dots, 0, quarter, quarter);
-    if (dots->many.count % 4)
-        add_dots_in_fours(dots, 4 * quarter, 1, 1);
+    add_odd_dots(dots);
 }

@@ -15,6 +15,7 @@
 #define MOST_SHALLOW_DEPTH 5 /* see shallow.h; beyond it, the registers are too few */
 #define QUAD_ROWS(quads) ((quads) == 1 ? 12 : 0) /* see quads.h */
 #define HAS_HALF_PANELS
+#define HAS_SQUARES /* see squares.h */
 #define HAS_SHIFT
 #define SHIFT_REORDERS_LANES
 

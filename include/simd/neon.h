@@ -15,6 +15,7 @@
 #define TILE_PANELS(rows) ((rows) <= 2 ? 2 : 1)
 #define MOST_ROWS_IN_REGISTERS(decoder) 4
 #define HAS_HALF_PANELS
+#define HAS_SQUARES /* see squares.h */
 #define HAS_SHIFT
 #define TRANSPOSE_SIZE 4
 
