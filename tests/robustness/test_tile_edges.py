@@ -202,7 +202,7 @@ def test_one_row_by_a_lone_panel_gives_the_bits_of_a_batch(isa, rng, kind):
             assert_same_bits(row, batch[:1])
 
 
-@pytest.mark.parametrize("rows", [5, 6, 13])
+@pytest.mark.parametrize("rows", [5, 6, 13, 19])
 def test_sums_pass_between_slabs_that_decode_in_different_ways(isa, rng, rows):
     """Huge activations, met by zero weights, rule out the quickest decoders for part of K."""
     codes, a = small_integers(rng, (27_000, 100), "float8_e4m3fn"), small_integers(rng, (rows, 27_000))
