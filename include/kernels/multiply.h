@@ -91,8 +91,8 @@ FB_INLINE void add_single_rows(fb_decoder decoder, int rows, const fb_prefetch *
         const turn s = {.bytes = bytes, .rows = rows};
         tile_row w;
         w.p0 = w.p1 = w.p2 = w.p3 = turn_row(decoder, &s, 1);
-        prefetch(at->ahead);
         rows_add(decoder, rows, 1, at->a, at->a_stride, &w, c);
+        prefetch(at->ahead); /* any earlier, and clang spills a sum */
     }
     at->weights = bytes + to_odd;
 }
