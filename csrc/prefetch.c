@@ -3,11 +3,10 @@
 #include "gemm.h"
 
 enum {
-    MOST_BURST_BYTES = 8 * FB_LINE, /* that a CPU can have in flight beside a tile's own loads */
-    ROW_STEPS = 6,                  /* in which a wide tile's row of the result can come from memory */
-    SHIFT_BYTES_IN_FLIGHT = 4096,   /* at least, for narrow tiles: they decode at about memory's pace */
-    SHORT_DEPTH = 2048,             /* of K; see wants_l2_stream */
-    SHORT_ROW = 48,                 /* floats of `a`; a tile reads shorter ones almost in order */
+    ROW_STEPS = 6,                /* in which a wide tile's row of the result can come from memory */
+    SHIFT_BYTES_IN_FLIGHT = 4096, /* at least, for narrow tiles: they decode at about memory's pace */
+    SHORT_DEPTH = 2048,           /* of K; see wants_l2_stream */
+    SHORT_ROW = 48,               /* floats of `a`; a tile reads shorter ones almost in order */
 };
 
 /* How far a streaming tile looks ahead in each of the panels that it reads at once. Tiles that only wait for
@@ -137,19 +136,9 @@ void fb_aim_prefetch(const fb_worker *worker, const fb_slice *s, int tiles, fb_p
     aim_at_sums(worker, s, prefetch);
 }
 
-static void spread_for_narrow_tiles(int rows, int steps, fb_prefetch *prefetch) {
-    prefetch->piece_steps = prefetch->sums ? (int)fb_max(fb_div(steps, rows), 1) : steps;
-    if (prefetch->step)
-        prefetch->piece_steps = (int)fb_min(prefetch->piece_steps, fb_div(MOST_BURST_BYTES, prefetch->step));
-}
-
 void fb_spread_prefetch(const fb_worker *worker, const fb_slice *s, int64_t row, int tiles, fb_tile *tile) {
     const int rows = worker->set->tile_rows, width = worker->set->tile_panels[rows], steps = steps_of(s);
     fb_prefetch *prefetch = &tile->prefetch;
-    if (width == 1) {
-        spread_for_narrow_tiles(rows, steps, prefetch);
-        return;
-    }
     const fb_view *out = &worker->product->out;
     const bool writes_out = s->end == worker->product->b->k && fb_view_has_float_rows(out);
     const fb_rows result = writes_out ? fb_out_rows(out, row, s->panel) : tile->sums;

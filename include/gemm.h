@@ -214,7 +214,8 @@ uintptr_t fb_next_slice(const fb_worker *worker, int64_t panel, int panels, int6
 /* Sets what the first of a slice's tiles prefetches. */
 void fb_aim_prefetch(const fb_worker *worker, const fb_slice *slice, int tiles, fb_prefetch *prefetch);
 
-/* Adapts it to so many stacked tiles, the first of which is `tile` and starts at this row of `out`. */
+/* Adapts it to a stack of so many wide tiles, the first of which is `tile` and starts at this row of `out`.
+ */
 void fb_spread_prefetch(const fb_worker *worker, const fb_slice *slice, int64_t row, int tiles,
                         fb_tile *tile);
 

@@ -28,42 +28,77 @@ FB_INLINE void add_wide_segment(fb_decoder decoder, int rows, int fetched, int f
     }
 }
 
-/* A narrow tile has too few instruction slots and registers to prefetch at every step, and few lines to
- * fetch, so it fetches them before each piece, with the next tile's `row` of sums while there is one. */
-FB_INLINE void add_narrow_segment(fb_decoder decoder, int rows, int first, int steps, int *row,
-                                  const fb_prefetch *plan, cursor *at, tile_sums *c) {
-    for (; steps > 0; steps -= plan->piece_steps) {
-        const int piece = (int)fb_min(steps, plan->piece_steps);
-        if (*row < rows)
-            prefetch_sums_row(1, plan->sums + (*row)++ * plan->sums_stride + first * sizeof(vec));
-        for (ptrdiff_t offset = 0; offset < piece * plan->step; offset += FB_LINE)
-            prefetch_to_l2(at->ahead + offset);
-        at->ahead += piece * plan->step;
-        add_dense_operands(decoder, rows, 1, operands_in(decoder, piece), at, c);
-    }
-}
-
-FB_INLINE void stacked_tile(fb_decoder decoder, int rows, int fetched, int first, const fb_tile *tile) {
-    const int panels = TILE_PANELS(TILE_ROWS);
+FB_INLINE cursor first_operands(int first, const fb_tile *tile) {
     const fb_prefetch *plan = &tile->prefetch;
-    cursor at = {
+    return (cursor){
         .a = tile->a,
         .a_stride = tile->a_stride,
         .weights = tile->weights + first * tile->panel_stride,
         .weights_stride = tile->panel_stride,
         .ahead = plan->address + (first + plan->lone_panel) * plan->panel_stride,
     };
-    int row = plan->sums ? 0 : rows;
+}
+
+FB_INLINE void wide_tile(fb_decoder decoder, int rows, int fetched, int first, const fb_tile *tile) {
+    cursor at = first_operands(first, tile);
     const fb_segment *last = tile->segments + tile->segment_count - 1;
     for (const fb_segment *segment = tile->segments; segment <= last; segment++) {
         tile_sums c;
         tile_clear(&c);
-        if (panels > 1)
-            add_wide_segment(decoder, rows, fetched, first, segment->steps, segment == last, tile, &at, &c);
-        else
-            add_narrow_segment(decoder, rows, first, segment->steps, &row, plan, &at, &c);
-        end_segment(decoder, rows, panels, first, 1, segment, tile, &c);
+        add_wide_segment(decoder, rows, fetched, first, segment->steps, segment == last, tile, &at, &c);
+        end_segment(decoder, rows, TILE_PANELS(TILE_ROWS), first, 1, segment, tile, &c);
     }
+}
+
+/* A narrow tile has too few instruction slots and registers to prefetch at every step, so it does so before
+ * each piece. That makes at most eight lines of weights, as many as can be in flight beside its own loads. */
+enum { PIECE_STEPS = 8 };
+
+/* The rows of the next tile's sums that are still to be prefetched, one with each piece. */
+typedef struct {
+    uintptr_t last_byte;
+    int rows;
+} sums_ahead;
+
+FB_INLINE void prefetch_piece(int panel, const fb_prefetch *plan, sums_ahead *sums, cursor *at) {
+    if (sums->rows) {
+        if (!panel) /* a row need not start on a line */
+            prefetch_to_l2(sums->last_byte - 63);
+        prefetch_to_l2(sums->last_byte);
+        sums->last_byte += plan->sums_stride;
+        sums->rows--;
+    }
+    for (ptrdiff_t offset = 0; offset < PIECE_STEPS * plan->step; offset += FB_LINE)
+        prefetch_to_l2(at->ahead + offset);
+    at->ahead += PIECE_STEPS * plan->step;
+}
+
+/* Starting and ending so small a tile shows, so a slice of one segment has a shorter way. */
+FB_INLINE void narrow_tile(fb_decoder decoder, bool has_one_segment, int rows, int panel,
+                           const fb_tile *tile) {
+    const fb_prefetch *plan = &tile->prefetch;
+    const ptrdiff_t piece = operands_in(decoder, PIECE_STEPS);
+    const fb_segment *segment = tile->segments, only = {.from = &tile->addend, .to = &tile->sums};
+    cursor at = first_operands(panel, tile);
+    sums_ahead sums = {plan->sums + panel * sizeof(vec) + 63, plan->sums ? rows : 0};
+    do {
+        tile_sums c;
+        tile_clear(&c);
+        for (ptrdiff_t left = operands_in(decoder, segment->steps); left > 0; left -= piece) {
+            prefetch_piece(panel, plan, &sums, &at);
+            add_dense_operands(decoder, rows, 1, (int)fb_min(left, piece), &at, &c);
+        }
+        end_segment(decoder, rows, 1, panel, 1, has_one_segment ? &only : segment, tile, &c);
+    } while (!has_one_segment && ++segment < tile->segments + tile->segment_count);
+}
+
+FB_INLINE void stacked_tile(fb_decoder decoder, int rows, int fetched, int first, const fb_tile *tile) {
+    if (TILE_PANELS(TILE_ROWS) > 1)
+        wide_tile(decoder, rows, fetched, first, tile);
+    else if (tile->segment_count == 1)
+        narrow_tile(decoder, true, rows, first, tile);
+    else
+        narrow_tile(decoder, false, rows, first, tile);
 }
 
 FB_INLINE void stacked_tiles(fb_decoder decoder, int rows, int fetched, int panels, int count,
