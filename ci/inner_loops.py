@@ -66,7 +66,8 @@ class Loop(NamedTuple):
         stores = self.count(STORE)
         if self.decoder in ("shallow", "plain"):  # the first may be inlined in the second
             stores -= self.count(X86_STORE_OFF_THE_STACK)
-        if "_HALF" in self.decoder:  # each store serves two conversions
+        follows_in_relay = self.decoder.endswith("_in_relay") and not self.count(r"v?p?and")
+        if "_HALF" in self.decoder and not follows_in_relay:  # each store serves two conversions
             stores -= self.count(CONVERSION_FROM_MEMORY) // 2
         if self.decoder.endswith("_and_widen"):  # Arm's `stp` keeps two
             stores += self.count(r"stp\s+[qds]") - self.count(MULTIPLY) // WIDENING_ROWS

@@ -53,8 +53,8 @@ fb_matrix *fb_matrix_create(fb_type type, int64_t k, int64_t n, int64_t block_k,
     const int64_t panel_rows = matrix->is_narrow ? fb_ceil_div(k, FB_PANEL) : k;
     matrix->panel_stride = fb_staggered(fb_round_up(panel_rows, FB_STEP) * FB_PANEL * fb_formats[type].size);
 
-    /* The half decoders look a line ahead, and the tiles that take single rows look back. */
-    matrix->region = fb_region_allocate((size_t)fb_matrix_bytes(matrix) + 2 * FB_LINE);
+    /* The half decoders look ahead, and the tiles that take single rows look back. */
+    matrix->region = fb_region_allocate((size_t)fb_matrix_bytes(matrix) + (FB_RELAY_LEAD + 1) * FB_LINE);
     if (!matrix->region.data) {
         free(matrix);
         return NULL;

@@ -105,6 +105,8 @@ fb_multiply_kernel *fb_prepare_slice(const fb_worker *worker, int64_t panel, int
     const int panel_floats =
         (int)fb_staggered(steps * FB_PANEL * (slab->is_dot ? FB_STEP / 2 : FB_STEP) * 4) / 4;
     tile->widened = (fb_strips){worker->scratch->widened, FB_PANEL, panel_floats};
+    if (slab->decoding == FB_IN_RELAY)
+        return kernels->relay;
     if (slab->decoding == FB_BY_FIRST_TILE)
         return kernels->multiply_and_widen;
 

@@ -4,13 +4,14 @@
 
 typedef char a_group_of_scales_fits[FB_MAX_SEGMENTS * FB_GROUP <= FB_SCALE_ROWS ? 1 : -1];
 
-/* A streaming tile takes as many segments as it can hold, which end where a chunk or a block does. One that
- * has a single panel is given little, since it may prefetch a whole slice ahead. */
+/* A relay or a streaming tile takes as many segments as it can hold, which end where a chunk or a block does.
+ * A tile that has a single panel is given little, since it may prefetch a whole slice ahead. */
 int fb_slice_depth(const fb_worker *worker, const fb_row_tiles *tiles) {
     const fb_matrix *b = worker->product->b;
-    if (!fb_is_streaming(&worker->slab, tiles->count))
+    const bool is_relay = worker->slab.decoding == FB_IN_RELAY;
+    if (!is_relay && !fb_is_streaming(&worker->slab, tiles->count))
         return fb_chunk_of(&worker->slab);
-    if (worker->set->tile_panels[tiles->heights[0]] == 1)
+    if (!is_relay && worker->set->tile_panels[tiles->heights[0]] == 1)
         return FB_MAX_SEGMENTS / 2 * FB_TUNED_BLOCK;
     const int64_t ends = b->grid_rows > 1 ? b->block_k | FB_CHUNK : FB_CHUNK, shortest = ends & -ends;
     return FB_MAX_SEGMENTS * (int)shortest;
@@ -35,7 +36,7 @@ int fb_slice_panels(const fb_worker *worker, const fb_row_tiles *tiles) {
         depth <= fb_slice_depth(worker, tiles))
         return (int)fb_min(FB_MAX_GROUP, fb_div(FB_SCALE_ROWS / FB_GROUP, fb_max(scale_rows, 1)) * FB_GROUP);
 
-    if (fb_has_long_columns(&worker->product->out))
+    if (worker->slab.decoding == FB_IN_RELAY || fb_has_long_columns(&worker->product->out))
         return FB_GROUP;
 
     /* With a short K, more panels fit in the cache, and the rows of `out` are written in longer runs. The

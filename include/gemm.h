@@ -3,7 +3,7 @@
  *     task    a block of rows by a block of panels; what a thread claims        (plan.c, shares.c, task.c)
  *     slab    as much of K as fits in L2 for the task's rows of `a`             (slab.c, pairs.c)
  *     group   the panels that are multiplied together                           (slice_size.c)
- *     slice   one chunk of the group, or several if one tile has all rows       (slice.c prepares it)
+ *     slice   one chunk of the group, or several if one kernel has all rows     (slice.c prepares it)
  *     tile    a few rows of the task by the slice; after the last, the epilogue (tiles.c, output.c)
  *
  * prefetch.c says what the tiles fetch meanwhile. Where plain_choice.c says so, plain.c takes their place.
@@ -60,6 +60,7 @@ typedef struct {
 typedef enum {
     FB_IN_REGISTERS,  /* by every tile */
     FB_BY_FIRST_TILE, /* which leaves them in scratch for the others */
+    FB_IN_RELAY,      /* the same as float16, by a kernel that is one tile to the drivers */
     FB_BEFORE_TILES,  /* into scratch, where a gain or scales can be applied to them */
 } fb_decoding;
 

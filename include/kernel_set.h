@@ -1,6 +1,6 @@
 /* The contract between the portable drivers and the kernels. kernels/body.h implements it once for all ISAs.
- * No kernel touches a byte outside the ranges that it is given, but for the line after the half decoders'
- * weights. Only one needs an aligned pointer. */
+ * No kernel touches a byte outside the ranges that it is given, but for up to FB_RELAY_LEAD lines after the
+ * half decoders' weights. Only one needs an aligned pointer. */
 #ifndef FB_KERNEL_SET_H
 #define FB_KERNEL_SET_H
 
@@ -119,6 +119,9 @@ typedef struct {
     fb_widen_kernel *widen;
     /* Both at once, for FB_WIDENING_ROWS rows and with no `factor`, so the stores hide behind the FMAs. */
     fb_multiply_kernel *multiply_and_widen;
+    /* For 8 rows or more but not 12, which it cuts into tiles itself. The slice starts a chunk, and each
+     * chunk's float16 goes to `widened`. It prefetches from `prefetch.address` last. NULL in most sets. */
+    fb_multiply_kernel *relay;
     int most_rows;      /* beyond this, decoding once into scratch beats decoding for each tile */
     int lone_tile_rows; /* up to this, one tile takes all rows, though it may be narrow */
     bool streams_to_l2;

@@ -19,7 +19,8 @@ enum {
     FB_CHUNK = 256,      /* the longest chain of FMAs. Changing it changes every result's bits. */
     FB_TUNED_BLOCK = 32, /* blocks of a multiple of this many k scale partial sums, not weights */
     FB_MOST_NARROW_COLUMNS = 10,
-    FB_HEADROOM = 16, /* the power of two that large activations may hand on to the scales */
+    FB_RELAY_LEAD = 4, /* lines of fp8 that are decoded before they are needed, even beyond the last */
+    FB_HEADROOM = 16,  /* the power of two that large activations may hand on to the scales */
 };
 
 struct fb_matrix {

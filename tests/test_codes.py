@@ -69,6 +69,18 @@ def test_every_finite_fp8_code_through_every_decoder(isa, name, activation, rows
             assert_array_equal(fb.packed_gemm(a, fb.pack(b), precision=precision), a @ wide(b))
 
 
+@pytest.mark.parametrize("rows", [8, 16])
+@pytest.mark.parametrize("name", FP8)
+def test_every_fp8_code_that_one_tile_decodes_for_others(isa, name, rows):
+    """The first k of a chunk are decoded beforehand, and the rest among the multiplications."""
+    codes = every_code(name)
+    a = np.ones((rows, 300), np.float32)
+    for place in [*range(14, 20), 255, 256, 299]:
+        b = np.zeros((300, len(codes)), codes.dtype)
+        b[place] = codes
+        assert_array_equal(a @ fb.pack(b), np.tile(wide(codes), (rows, 1)))
+
+
 @pytest.mark.parametrize("name", NARROW)
 def test_every_code_as_an_activation(isa, name):
     codes = every_code(name)

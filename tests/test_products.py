@@ -94,7 +94,7 @@ def test_every_decoder_that_the_size_of_a_can_select(isa, rng, weight_type, magn
 @pytest.mark.parametrize("weight_type", FP8)
 def test_a_row_of_large_activations_changes_no_other_row(isa, rng, weight_type, block):
     packed = fb.pack(rng.standard_normal((600, 150)) ** 5, weight_type, block=block)
-    for m, exponent in itertools.product([2, 6, 16, 20], [0, -90, -100, -115]):
+    for m, exponent in itertools.product([2, 6, 16, 30], [0, -90, -100, -115]):
         a = np.ldexp(rng.standard_normal((m, 600), np.float32), exponent)
         alone = a[1:] @ packed
         a[0, 77] = 2.0**20

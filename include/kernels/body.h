@@ -34,6 +34,9 @@
 #ifdef HAS_SQUARES
 #include "kernels/squares.h"
 #endif
+#ifdef HAS_RELAY
+#include "kernels/relay.h"
+#endif
 #ifdef SPREADS
 #include "kernels/spread.h"
 #endif
@@ -76,9 +79,21 @@
 #define ROW(name) [FB_DECODE_##name] = {.widen = widen_##name}
 #else
 #define KERNELS(name) MULTIPLY_KERNEL(name) WIDEN_KERNEL(name) BOTH_KERNEL(name)
-#define ROW(name)                                                                                            \
-    [FB_DECODE_##name] = {DECODING_TILES_OF(name), .widen = widen_##name,                                    \
-                          .multiply_and_widen = multiply_##name##_and_widen}
+#define KERNELS_OF(name)                                                                                     \
+    DECODING_TILES_OF(name), .widen = widen_##name, .multiply_and_widen = multiply_##name##_and_widen
+#define ROW(name) [FB_DECODE_##name] = {KERNELS_OF(name)}
+#endif
+
+#ifdef HAS_RELAY
+#define RELAY_KERNELS(name)                                                                                  \
+    KERNELS(name)                                                                                            \
+    static void multiply_##name##_in_relay(const fb_tile *tile, int rows, int panels) {                      \
+        relay(FB_DECODE_##name, rows, panels, tile);                                                         \
+    }
+#define RELAY_ROW(name) [FB_DECODE_##name] = {KERNELS_OF(name), .relay = multiply_##name##_in_relay}
+#else
+#define RELAY_KERNELS(name) KERNELS(name)
+#define RELAY_ROW(name) ROW(name)
 #endif
 
 #ifdef SHIFTS_IN_LANES /* many rows are left to the other decoders */
@@ -98,8 +113,8 @@ MULTIPLY_KERNEL(F32)
 STACK_KERNEL(F32)
 KERNELS(F16)
 KERNELS(BF16)
-KERNELS(E4_HALF)
-KERNELS(E5_HALF)
+RELAY_KERNELS(E4_HALF)
+RELAY_KERNELS(E5_HALF)
 KERNELS(E5FNUZ_HALF)
 #endif
 #ifdef HAS_SHIFT
@@ -146,8 +161,8 @@ const fb_kernel_set SET = {
         DENSE_ROW(F32),
         ROW(F16),
         ROW(BF16),
-        ROW(E4_HALF),
-        ROW(E5_HALF),
+        RELAY_ROW(E4_HALF),
+        RELAY_ROW(E5_HALF),
         ROW(E5FNUZ_HALF),
 #endif
 #ifdef HAS_SHIFT

@@ -16,6 +16,7 @@
 #define QUAD_ROWS(quads) ((quads) == 1 ? 12 : 0) /* see quads.h */
 #define HAS_HALF_PANELS
 #define HAS_SQUARES /* see squares.h */
+#define HAS_RELAY   /* see relay.h */
 #define HAS_SHIFT
 #define SHIFT_REORDERS_LANES
 

@@ -134,6 +134,19 @@ def test_stacks_of_tall_tiles_fill_out_and_nothing_around_it(isa, rng, kind):
         check_inside_a_frame(a[:m], packed, product[:m], 0, alpha, 0)
 
 
+@pytest.mark.parametrize("block", ["channel", (32, 1), (96, 40)], ids=str)
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2"])
+def test_every_relay_of_tiles_fills_out_and_nothing_around_it(isa, rng, name, block):
+    """Its leader decodes 16 k ahead, which is more than some last chunks have. One K takes two slabs."""
+    factors = itertools.cycle(ALPHAS_AND_BETAS[3:8])
+    for n, k in [(64, 128), (80, 257), (67, 269), (60, 530), (70, 2400)]:
+        packed, weights = exact_weights(rng, (k, n), (name, block))
+        a, old = small_integers(rng, (29, k)), wide(small_integers(rng, (29, n)))
+        product = wide(a) @ weights
+        for m in range(7, 30):
+            check_inside_a_frame(a[:m], packed, product[:m], old[:m], *next(factors))
+
+
 @pytest.mark.parametrize("name", FP8)
 def test_every_tile_of_the_decoders_for_huge_activations(isa, rng, name):
     """Some CPUs take these decoders for nothing else."""
@@ -202,7 +215,7 @@ def test_one_row_by_a_lone_panel_gives_the_bits_of_a_batch(isa, rng, kind):
             assert_same_bits(row, batch[:1])
 
 
-@pytest.mark.parametrize("rows", [5, 6, 13, 19])
+@pytest.mark.parametrize("rows", [5, 6, 13, 29])
 def test_sums_pass_between_slabs_that_decode_in_different_ways(isa, rng, rows):
     """Huge activations, met by zero weights, rule out the quickest decoders for part of K."""
     codes, a = small_integers(rng, (27_000, 100), "float8_e4m3fn"), small_integers(rng, (rows, 27_000))
