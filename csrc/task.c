@@ -34,7 +34,7 @@ void fb_run_task(fb_worker *worker, const fb_plan *plan, fb_task task) {
             fb_slice s = {panel, (int)fb_min(width, last - panel), slab_k, slab_k, sums};
             do {
                 s.k = s.end;
-                s.end = fb_min(s.k + depth, slab_end);
+                s.end = fb_slice_end(&worker->slab, s.k, depth);
                 fb_multiply_slice(worker, &tiles, &s);
             } while (s.end < slab_end);
         }

@@ -3,7 +3,7 @@
  *     task    a block of rows by a block of panels; what a thread claims        (plan.c, shares.c, task.c)
  *     slab    as much of K as fits in L2 for the task's rows of `a`             (slab.c, pairs.c)
  *     group   the panels that are multiplied together                           (slice_size.c)
- *     slice   one chunk of the group, or several if one kernel has all rows     (slice.c prepares it)
+ *     slice   about a chunk of the group, or more if one kernel has all rows    (slice.c prepares it)
  *     tile    a few rows of the task by the slice; after the last, the epilogue (tiles.c, output.c)
  *
  * prefetch.c says what the tiles fetch meanwhile. Where plain_choice.c says so, plain.c takes their place.
@@ -175,7 +175,7 @@ void fb_find_segments(const fb_worker *worker, int64_t panel, int panels, int64_
                       fb_tile *tile);
 
 /* Fills in the weights, segments and scales of `tile` for rows `k` to `end` of the weights, and returns the
- * kernel for the first tile. It takes several chunks only if decoding is in registers. */
+ * kernel for the first tile. Scratch has room for two chunks of widened weights. */
 fb_multiply_kernel *fb_prepare_slice(const fb_worker *worker, int64_t panel, int panels, int64_t k,
                                      int64_t end, fb_tile *tile);
 
@@ -191,6 +191,15 @@ typedef struct {
 fb_row_tiles fb_cut_rows(const fb_worker *worker);
 int fb_slice_panels(const fb_worker *worker, const fb_row_tiles *tiles);
 int fb_slice_depth(const fb_worker *worker, const fb_row_tiles *tiles);
+
+/* A slice of one chunk takes a rest of up to half of another, which alone would be too short a time in which
+ * to prefetch the next. */
+FB_INLINE int64_t fb_slice_end(const fb_slab *slab, int64_t k, int depth) {
+    const int64_t slab_end = slab->window.col + slab->window.cols;
+    const int rest = depth == fb_chunk_of(slab) && !slab->is_plain ? depth / 2 : 0;
+    return slab_end - k <= depth + rest ? slab_end : k + depth;
+}
+
 /* Multiplies all rows of the slab by a slice, and finishes them after the last. */
 void fb_multiply_slice(const fb_worker *worker, const fb_row_tiles *tiles, const fb_slice *slice);
 

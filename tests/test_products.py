@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import fbgemm_py as fb
 
-from reference import FP8, STORAGE, assert_same_bits, dtype_of, expand, grid_shape, small_integers, wide
+from reference import FP8, STORAGE, WIDE, assert_same_bits, dtype_of, expand, grid_shape, small_integers, wide
 
 # Around the tiles' heights, the limits of decoding in registers, the panels, steps, chunks and slabs.
 ROWS = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 36, 37]
@@ -51,6 +51,18 @@ def test_rows_on_both_sides_of_every_limit_of_decoding_in_registers(isa, rng, we
     packed, expected = fb.pack(b), wide(a) @ wide(b)
     for m in range(1, len(a) + 1):
         assert_array_equal(fb.packed_gemm(a[:m], packed, threads=1), expected[:m], err_msg=f"{m} rows")
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("k", [257, 384, 385, 640, 768, 769])
+def test_a_short_last_chunk_is_summed_apart_though_it_shares_a_slice(isa, rng, k, precision):
+    """A lone row takes all of K in one slice, so its bits show whether the others cut K as it does."""
+    a, b = rng.standard_normal((55, k), np.float32), rng.standard_normal((k, 144))
+    blocks = ["channel", (32, 1), (96, 24), (48, 5)]
+    for packed in [fb.pack(b, name) for name in WIDE] + [fb.pack(b, FP8[0], block=block) for block in blocks]:
+        alone = np.stack([fb.packed_gemm(row, packed, precision=precision) for row in a])
+        for m in (7, 12, 31, 55):
+            assert_same_bits(fb.packed_gemm(a[:m], packed, precision=precision), alone[:m])
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
