@@ -3,10 +3,10 @@
 #include "gemm.h"
 
 enum {
-    ROW_STEPS = 6,                /* in which a wide tile's row of the result can come from memory */
-    SHIFT_BYTES_IN_FLIGHT = 4096, /* at least, for narrow tiles: they decode at about memory's pace */
-    SHORT_DEPTH = 2048,           /* of K; see wants_l2_stream */
-    SHORT_ROW = 48,               /* floats of `a`; a tile reads shorter ones almost in order */
+    ROW_STEPS = 6,              /* in which a wide tile's row of the result can come from memory */
+    FP8_BYTES_IN_FLIGHT = 4096, /* at least, for narrow tiles that decode at about memory's pace */
+    SHORT_DEPTH = 2048,         /* of K; see wants_l2_stream */
+    SHORT_ROW = 48,             /* floats of `a`; a tile reads shorter ones almost in order */
 };
 
 /* How far a streaming tile looks ahead in each of the panels that it reads at once. Tiles that only wait for
@@ -16,8 +16,8 @@ static int64_t stream_distance(const fb_worker *worker, int panels) {
     const bool only_waits =
         fb_cpu.likes_far_prefetches ? size == 4 && rows == 1 : size == 4 || (size == 2 && rows == 1);
     int64_t bytes = fb_cpu.bytes_in_flight / (only_waits ? 2 : 1);
-    if (FB_IS_SHIFT(worker->slab.route.decoder) && !fb_has_wide_tiles(worker->set))
-        bytes = fb_max(bytes, SHIFT_BYTES_IN_FLIGHT);
+    if (size == 1 && !fb_cpu.slow_float16 && !fb_has_wide_tiles(worker->set))
+        bytes = fb_max(bytes, FP8_BYTES_IN_FLIGHT);
     return fb_div(bytes, fb_min(panels, worker->set->tile_panels[rows]));
 }
 

@@ -128,11 +128,14 @@ static void take_general_route(const fb_worker *worker, fb_slab *slab) {
 
 typedef char a_relays_partial_sums_fit[MOST_RELAY_ROWS * FB_GROUP * FB_PANEL <= FB_TILE_FLOATS ? 1 : -1];
 
-/* Twelve rows are two whole tiles for the shift decoder. With more than the most, the slabs get shallow. */
-static bool suits_relay(const fb_worker *worker, int rows) {
+/* Whether the half decoder beats the shift decoder, which it can where converting float16 takes no FMA's
+ * turn. Twelve rows are two whole tiles for the shift decoder. With more than a relay's most, the slabs get
+ * shallow. */
+static bool prefers_halves(const fb_worker *worker, int rows) {
     const fb_matrix *b = worker->product->b;
     return worker->set->decoders[fb_formats[b->type].general.decoder].relay && !fb_cpu.slow_float16 &&
-           rows >= 8 && rows != 12 && rows <= MOST_RELAY_ROWS && b->k >= FB_CHUNK / 2;
+           b->k >= FB_CHUNK / 2 &&
+           (rows == 2 || rows == 4 || (rows >= 8 && rows != 12 && rows <= MOST_RELAY_ROWS));
 }
 
 /* It would read beyond ragged rows, and takes twice as long over those that straddle cache lines. */
@@ -162,9 +165,9 @@ void fb_load_slab(fb_worker *worker, fb_window window) {
     slab->is_plain = fb_suits_plain_kernel(worker, window.rows);
     const int quad_rows = slab->is_plain ? fb_quad_rows(worker->set, worker->product->b) : 0;
     slab->takes_quads = quad_rows && window.rows >= quad_rows;
-    const bool wants_relay = !slab->is_plain && suits_relay(worker, window.rows);
-    if (slab->is_plain || wants_relay || !try_shift(worker, slab))
+    const bool wants_halves = !slab->is_plain && prefers_halves(worker, window.rows);
+    if (slab->is_plain || wants_halves || !try_shift(worker, slab))
         take_general_route(worker, slab);
-    if (wants_relay && slab->decoding == FB_BY_FIRST_TILE)
+    if (wants_halves && slab->decoding == FB_BY_FIRST_TILE)
         slab->decoding = FB_IN_RELAY;
 }

@@ -26,7 +26,7 @@ FB_INLINE void take_abreast(fb_decoder decoder, int count, int panel, const fb_s
                       .weights = at->weights,
                       .weights_stride = bytes,
                       .ahead = (uintptr_t)at->weights + 4 * FB_LINE};
-    stage stages[2];
+    stage stages[STAGES];
     decoding_aids aids = start_decoding(decoder, 1, count, at->weights, bytes, tile->table, stages);
     tile_sums c;
     tile_clear(&c);

@@ -116,15 +116,18 @@ FB_INLINE halves row_as_float16(fb_decoder decoder, const turn *s, int row) {
 
 /* Converting float16 takes an x86 CPU half the work from memory that it takes from a register, so a turn's
  * halves go by way of a stage: a line of even rows and a line of odd rows for each panel. That trip is slow,
- * so each turn stages the next. The last one therefore reads up to a line beyond the weights. */
+ * so each turn stages a later one: the next, or where turns are brief the one after. The last ones therefore
+ * read up to two lines beyond the weights. */
 typedef struct {
     halves lines[4][2][64 / sizeof(halves)];
 } stage;
 
+enum { TURNS_AHEAD = sizeof(halves) == 64 ? 1 : 2, STAGES = TURNS_AHEAD + 1 };
+
 /* What decoding needs besides the weights. */
 typedef struct {
     const fb_code_table *table;
-    uint8_t *this_stage, *next_stage;
+    uint8_t *this_stage, *next_stage, *free_stage; /* the last two may be the same */
 } decoding_aids;
 
 #ifdef STAGES_HALVES
@@ -145,18 +148,22 @@ FB_INLINE void stage_turn(fb_decoder decoder, int rows, const uint8_t *bytes, ui
 #endif
 
 FB_INLINE decoding_aids start_decoding(fb_decoder decoder, int rows, int panels, const uint8_t *weights,
-                                       ptrdiff_t stride, const fb_code_table *table, stage stages[2]) {
+                                       ptrdiff_t stride, const fb_code_table *table, stage stages[STAGES]) {
     (void)decoder, (void)rows, (void)panels, (void)weights, (void)stride; /* not every ISA uses them */
-    const decoding_aids aids = {table, (uint8_t *)&stages[0], (uint8_t *)&stages[1]};
+    const decoding_aids aids = {table, (uint8_t *)&stages[0], (uint8_t *)&stages[1],
+                                (uint8_t *)&stages[TURNS_AHEAD]};
 #ifdef STAGES_HALVES
     for (int panel = 0; FB_IS_HALF(decoder) && panel < panels; panel++)
-        stage_turn(decoder, rows, weights + panel * stride, aids.this_stage + 128 * panel);
+        for (int i = 0; i < TURNS_AHEAD; i++)
+            stage_turn(decoder, rows, weights + panel * stride + i * turn_bytes(decoder),
+                       (uint8_t *)stages[i].lines[panel]);
 #endif
     return aids;
 }
 
 FB_INLINE void end_turn(decoding_aids *aids) {
-    *aids = (decoding_aids){aids->table, aids->next_stage, aids->this_stage};
+    uint8_t *after_next = TURNS_AHEAD == 1 ? aids->this_stage : aids->free_stage;
+    *aids = (decoding_aids){aids->table, aids->next_stage, after_next, aids->this_stage};
 }
 
 FB_INLINE void turn_load(fb_decoder decoder, int rows, int panel, const uint8_t *bytes,
@@ -171,7 +178,7 @@ FB_INLINE void turn_load(fb_decoder decoder, int rows, int panel, const uint8_t 
 #endif
 #ifdef STAGES_HALVES
     if (FB_IS_HALF(decoder)) {
-        stage_turn(decoder, rows, bytes + turn_bytes(decoder), aids->next_stage + 128 * panel);
+        stage_turn(decoder, rows, bytes + TURNS_AHEAD * turn_bytes(decoder), aids->free_stage + 128 * panel);
         s->bytes = aids->this_stage + 128 * panel;
     }
 #endif
@@ -247,7 +254,7 @@ FB_INLINE void widen_row(fb_decoder decoder, const turn *s, int row, vec factor,
 FB_INLINE void widen(fb_decoder decoder, const uint8_t *weights, const fb_code_table *table, int steps,
                      float factor, float *target) {
     vec factors = vec_splat(factor);
-    stage stages[2];
+    stage stages[STAGES];
     decoding_aids aids = start_decoding(decoder, 1, 1, weights, 0, table, stages);
     for (int left = operands_in(decoder, steps); left > 0; left -= turn_rows(decoder)) {
         turn s;

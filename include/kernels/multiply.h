@@ -155,7 +155,7 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, bool wi
         .ahead = plan.address + first * plan.panel_stride,
     };
     plan.panel_stride *= spacing;
-    stage stages[2];
+    stage stages[STAGES];
     decoding_aids aids =
         start_decoding(decoder, rows, panels, at.weights, at.weights_stride, tile->table, stages);
 
