@@ -18,12 +18,12 @@ static int64_t stream_distance(const fb_worker *worker, int panels) {
     int64_t bytes = fb_cpu.bytes_in_flight / (only_waits ? 2 : 1);
     if (size == 1 && !fb_cpu.slow_float16 && !fb_has_wide_tiles(worker->set))
         bytes = fb_max(bytes, FP8_BYTES_IN_FLIGHT);
-    return fb_div(bytes, fb_min(panels, worker->set->tile_panels[rows]));
+    return fb_div(bytes, fb_min(panels, fb_tile_panels(worker, rows)));
 }
 
 static int64_t l2_stream_distance(const fb_worker *worker) {
     const int rows = worker->slab.window.rows, size = fb_formats[worker->product->b->type].size;
-    return fb_div(fb_cpu.l2_bytes_in_flight / (rows < size ? 2 : 1), worker->set->tile_panels[rows]);
+    return fb_div(fb_cpu.l2_bytes_in_flight / (rows < size ? 2 : 1), fb_tile_panels(worker, rows));
 }
 
 bool fb_is_likely_in_memory(const fb_worker *worker) {
@@ -36,7 +36,7 @@ static bool wants_l2_stream(const fb_worker *worker, int panels) {
     const fb_matrix *b = worker->product->b;
     const int rows = worker->slab.window.rows;
     return fb_cpu.l2_bytes_in_flight && worker->set->decoders[worker->slab.route.decoder].streams_to_l2 &&
-           panels >= worker->set->tile_panels[rows] && fb_is_likely_in_memory(worker) &&
+           panels >= fb_tile_panels(worker, rows) && fb_is_likely_in_memory(worker) &&
            (b->type == FB_FLOAT32 || rows > 2 || b->k > SHORT_DEPTH);
 }
 
@@ -50,7 +50,7 @@ static bool can_prefetch_twice(const fb_worker *worker) {
  * tenth slower. */
 static bool wants_second_stream(const fb_worker *worker) {
     const fb_matrix *b = worker->product->b;
-    return worker->set->tile_panels[worker->slab.window.rows] == 1 && b->n * b->k > fb_cpu.l2_bytes &&
+    return fb_tile_panels(worker, worker->slab.window.rows) == 1 && b->n * b->k > fb_cpu.l2_bytes &&
            fb_is_likely_in_memory(worker) && can_prefetch_twice(worker);
 }
 
@@ -137,7 +137,7 @@ void fb_aim_prefetch(const fb_worker *worker, const fb_slice *s, int tiles, fb_p
 }
 
 void fb_spread_prefetch(const fb_worker *worker, const fb_slice *s, int64_t row, int tiles, fb_tile *tile) {
-    const int rows = worker->set->tile_rows, width = worker->set->tile_panels[rows], steps = steps_of(s);
+    const int rows = worker->set->tile_rows, width = fb_tile_panels(worker, rows), steps = steps_of(s);
     fb_prefetch *prefetch = &tile->prefetch;
     const fb_view *out = &worker->product->out;
     const bool writes_out = s->end == worker->product->b->k && fb_view_has_float_rows(out);

@@ -11,7 +11,7 @@ int fb_slice_depth(const fb_worker *worker, const fb_row_tiles *tiles) {
     const bool is_relay = worker->slab.decoding == FB_IN_RELAY;
     if (!is_relay && !fb_is_streaming(&worker->slab, tiles->count))
         return fb_chunk_of(&worker->slab);
-    if (!is_relay && worker->set->tile_panels[tiles->heights[0]] == 1)
+    if (!is_relay && fb_tile_panels(worker, tiles->heights[0]) == 1)
         return FB_MAX_SEGMENTS / 2 * FB_TUNED_BLOCK;
     const int64_t ends = b->grid_rows > 1 ? b->block_k | FB_CHUNK : FB_CHUNK, shortest = ends & -ends;
     return FB_MAX_SEGMENTS * (int)shortest;
@@ -23,7 +23,7 @@ static int fewest_panels(const fb_worker *worker, const fb_row_tiles *tiles) {
     /* A narrow slice stays in L1 for a second tile, but would come from memory more slowly. */
     const bool is_small = b->type == FB_FLOAT32 && fb_weight_bytes(b) <= fb_cpu.l2_bytes;
     return !worker->slab.is_plain && tiles->count <= (is_small ? 2 : 1)
-               ? worker->set->tile_panels[tiles->heights[0]]
+               ? fb_tile_panels(worker, tiles->heights[0])
                : FB_GROUP;
 }
 

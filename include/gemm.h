@@ -93,6 +93,12 @@ void fb_run_task(fb_worker *worker, const fb_plan *plan, fb_task task);
 
 FB_INLINE bool fb_has_wide_tiles(const fb_kernel_set *set) { return set->tile_panels[set->tile_rows] > 1; }
 
+FB_INLINE int fb_tile_panels(const fb_worker *worker, int rows) {
+    const bool is_twin =
+        rows == FB_TWIN_ROWS && worker->set->decoders[worker->slab.route.decoder].has_twin_tile;
+    return is_twin ? 2 : worker->set->tile_panels[rows];
+}
+
 /* Whether each of several tiles should be as tall as a lone one, and decode the weights for itself. */
 FB_INLINE bool fb_repeats_slim_tiles(const fb_kernel_set *set, fb_decoder decoder) {
     const fb_decoder_kernels *kernels = &set->decoders[decoder];

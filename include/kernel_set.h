@@ -10,6 +10,7 @@ enum {
     FB_MAX_ROWS = 8,
     FB_WIDENING_ROWS = 4,
     FB_MOST_TWO_STREAM_ROWS = 4,
+    FB_TWIN_ROWS = 3,
     FB_PEAK_ROWS = 4,
     FB_QUANTIZE_ROWS = 8,
     FB_SPREAD_PANELS = 4,
@@ -125,6 +126,7 @@ typedef struct {
     int most_rows;      /* beyond this, decoding once into scratch beats decoding for each tile */
     int lone_tile_rows; /* up to this, one tile takes all rows, though it may be narrow */
     bool streams_to_l2;
+    bool has_twin_tile; /* FB_TWIN_ROWS take two panels, though the set's tiles of that height have one */
 } fb_decoder_kernels;
 
 /* One segment of float32 weights, for any number of rows: sums = fma(chain, scales, addend). It reads exactly

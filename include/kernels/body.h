@@ -12,6 +12,7 @@
 #include "kernels/layout.h"
 #include "kernels/tile.h"
 
+#include "kernels/crowded.h"
 #include "kernels/dots.h"
 #include "kernels/finish.h"
 #include "kernels/multiply.h"
@@ -70,7 +71,8 @@
 
 #define TILES_OF(name)                                                                                       \
     .multiply = multiply_##name, .multiply_cached_row = multiply_##name##_cached_row,                        \
-    .lone_tile_rows = LONE_TILE_ROWS(FB_DECODE_##name), .streams_to_l2 = STREAMS_TO_L2(FB_DECODE_##name)
+    .lone_tile_rows = LONE_TILE_ROWS(FB_DECODE_##name), .streams_to_l2 = STREAMS_TO_L2(FB_DECODE_##name),    \
+    .has_twin_tile = HAS_TWIN_TILE(FB_DECODE_##name)
 #define DECODING_TILES_OF(name) TILES_OF(name), .most_rows = MOST_ROWS_IN_REGISTERS(FB_DECODE_##name)
 #define DENSE_ROW(name) [FB_DECODE_##name] = {TILES_OF(name), .most_rows = INT32_MAX}
 

@@ -54,21 +54,6 @@ FB_INLINE int turn_rows(fb_decoder decoder) {
 }
 FB_INLINE int turn_bytes(fb_decoder decoder) { return turn_rows(decoder) * operand_bytes(decoder); }
 
-/* Whether a tile is so short of registers that it takes one k at a time. Staged decoders can't. */
-FB_INLINE bool takes_single_rows(fb_decoder decoder, int rows) {
-#ifdef SINGLE_ROWS_FROM
-    return rows >= SINGLE_ROWS_FROM && !is_dense(decoder) && !FB_IS_HALF(decoder);
-#else
-    (void)decoder, (void)rows;
-    return false;
-#endif
-}
-
-/* From a weight of an even row to the same column's in the next row. */
-FB_INLINE int odd_row_offset(fb_decoder decoder) {
-    return decoder == FB_DECODE_F16 ? operand_bytes(decoder) : operand_bytes(decoder) / FB_PANEL;
-}
-
 FB_INLINE int operands_in(fb_decoder decoder, int steps) {
     return steps * (is_dot(decoder) ? FB_STEP / 2 : FB_STEP);
 }

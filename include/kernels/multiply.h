@@ -77,26 +77,6 @@ FB_INLINE void add_dense_operands(fb_decoder decoder, int rows, int panels, int 
         add_dense_operand(decoder, rows, panels, at, c);
 }
 
-/* GCC fills the last register without spilling only in a loop of one k, which it unrolls itself. Every row
- * must then be decoded alike, so an even one is read as the odd row of a turn that starts earlier. */
-FB_INLINE void add_single_rows(fb_decoder decoder, int rows, const fb_prefetch *plan, int operands,
-                               cursor *at, tile_sums *c) {
-    const ptrdiff_t step = (plan->step + FB_STEP - 1) / FB_STEP;
-    const ptrdiff_t to_odd = odd_row_offset(decoder), to_even = 2 * operand_bytes(decoder) - to_odd;
-    const float *end = at->a + operands;
-    const uint8_t *bytes = at->weights - to_odd;
-    ptrdiff_t hop = to_odd;
-    FB_UNROLL_4
-    for (; at->a != end; at->a++, at->ahead += step, bytes += hop, hop ^= to_odd ^ to_even) {
-        const turn s = {.bytes = bytes, .rows = rows};
-        tile_row w;
-        w.p0 = w.p1 = w.p2 = w.p3 = turn_row(decoder, &s, 1);
-        rows_add(decoder, rows, 1, at->a, at->a_stride, &w, c);
-        prefetch(at->ahead); /* any earlier, and clang spills a sum */
-    }
-    at->weights = bytes + to_odd;
-}
-
 /* A row need not start on a line, and then touches one more. */
 FB_INLINE void prefetch_sums_row(int panels, uintptr_t address) {
     prefetch_to_l2(address);
@@ -128,6 +108,8 @@ FB_INLINE void end_segment(fb_decoder decoder, int rows, int panels, int first, 
 }
 
 FB_INLINE int tile_width(fb_decoder decoder, int rows) {
+    if (HAS_TWIN_TILE(decoder) && rows == FB_TWIN_ROWS)
+        return 2;
     /* Decoding takes registers too. Those that do so without a stage take the most. */
 #ifdef STAGES_HALVES
     const int most_roomy_rows = is_dot(decoder) && COPES_WITH_LONG_TURNS ? 4 : 3;
@@ -172,7 +154,9 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, bool wi
         const int operands = operands_in(decoder, segment->steps);
         if (operand_bytes(decoder) == 16 && rows <= 2)
             prefetch_scales(panels, first, spacing, segment->scale_row + SCALE_ROWS_AHEAD, tile);
-        if (takes_single_rows(decoder, rows))
+        if (HAS_TWIN_TILE(decoder) && rows == FB_TWIN_ROWS && panels == 2)
+            add_twin_rows(decoder, &plan, operands, &at, &c);
+        else if (takes_single_rows(decoder, rows))
             add_single_rows(decoder, rows, &plan, operands, &at, &c);
         else if (STREAMS_TO_L2(decoder) && !widens && panels == TILE_PANELS(rows) && plan.to_l2)
             add_turns(decoder, rows, panels, widens, true, &plan, &aids, operands, &at, &c);

@@ -11,6 +11,7 @@
 #define MOST_ROWS_IN_REGISTERS(decoder)                                                                      \
     (FB_IS_HALF(decoder) ? 5 : FB_IS_SHIFT(decoder) ? 18 : (decoder) == FB_DECODE_BF16 ? 30 : 48)
 #define SINGLE_ROWS_FROM 5   /* such tiles must have one panel, and be taller than one that widens */
+#define TWIN_TILES           /* see crowded.h */
 #define SPREADS              /* see spread.c; tiles of three to six rows must have one panel */
 #define MOST_SHALLOW_DEPTH 5 /* see shallow.h; beyond it, the registers are too few */
 #define QUAD_ROWS(quads) ((quads) == 1 ? 12 : 0) /* see quads.h */
