@@ -107,12 +107,15 @@ typedef struct {
     halves lines[4][2][64 / sizeof(halves)];
 } stage;
 
-enum { TURNS_AHEAD = sizeof(halves) == 64 ? 1 : 2, STAGES = TURNS_AHEAD + 1 };
+enum { STAGES = sizeof(halves) == 64 ? 2 : 3 };
+
+/* With one row, a third stage makes clang spill. */
+FB_INLINE bool stages_two_ahead(int rows) { return STAGES > 2 && (rows > 1 || COPES_WITH_LONG_TURNS); }
 
 /* What decoding needs besides the weights. */
 typedef struct {
     const fb_code_table *table;
-    uint8_t *this_stage, *next_stage, *free_stage; /* the last two may be the same */
+    uint8_t *this_stage, *next_stage, *third_stage;
 } decoding_aids;
 
 #ifdef STAGES_HALVES
@@ -136,19 +139,23 @@ FB_INLINE decoding_aids start_decoding(fb_decoder decoder, int rows, int panels,
                                        ptrdiff_t stride, const fb_code_table *table, stage stages[STAGES]) {
     (void)decoder, (void)rows, (void)panels, (void)weights, (void)stride; /* not every ISA uses them */
     const decoding_aids aids = {table, (uint8_t *)&stages[0], (uint8_t *)&stages[1],
-                                (uint8_t *)&stages[TURNS_AHEAD]};
+                                (uint8_t *)&stages[STAGES - 1]};
 #ifdef STAGES_HALVES
-    for (int panel = 0; FB_IS_HALF(decoder) && panel < panels; panel++)
-        for (int i = 0; i < TURNS_AHEAD; i++)
-            stage_turn(decoder, rows, weights + panel * stride + i * turn_bytes(decoder),
-                       (uint8_t *)stages[i].lines[panel]);
+    for (int panel = 0; FB_IS_HALF(decoder) && panel < panels; panel++) {
+        const uint8_t *bytes = weights + panel * stride;
+        stage_turn(decoder, rows, bytes, aids.this_stage + 128 * panel);
+        if (stages_two_ahead(rows))
+            stage_turn(decoder, rows, bytes + turn_bytes(decoder), aids.next_stage + 128 * panel);
+    }
 #endif
     return aids;
 }
 
-FB_INLINE void end_turn(decoding_aids *aids) {
-    uint8_t *after_next = TURNS_AHEAD == 1 ? aids->this_stage : aids->free_stage;
-    *aids = (decoding_aids){aids->table, aids->next_stage, after_next, aids->this_stage};
+FB_INLINE void end_turn(int rows, decoding_aids *aids) {
+    if (stages_two_ahead(rows))
+        *aids = (decoding_aids){aids->table, aids->next_stage, aids->third_stage, aids->this_stage};
+    else
+        *aids = (decoding_aids){aids->table, aids->next_stage, aids->this_stage, NULL};
 }
 
 FB_INLINE void turn_load(fb_decoder decoder, int rows, int panel, const uint8_t *bytes,
@@ -163,7 +170,10 @@ FB_INLINE void turn_load(fb_decoder decoder, int rows, int panel, const uint8_t 
 #endif
 #ifdef STAGES_HALVES
     if (FB_IS_HALF(decoder)) {
-        stage_turn(decoder, rows, bytes + TURNS_AHEAD * turn_bytes(decoder), aids->free_stage + 128 * panel);
+        if (stages_two_ahead(rows))
+            stage_turn(decoder, rows, bytes + 2 * turn_bytes(decoder), aids->third_stage + 128 * panel);
+        else
+            stage_turn(decoder, rows, bytes + turn_bytes(decoder), aids->next_stage + 128 * panel);
         s->bytes = aids->this_stage + 128 * panel;
     }
 #endif
@@ -248,7 +258,7 @@ FB_INLINE void widen(fb_decoder decoder, const uint8_t *weights, const fb_code_t
         widen_row(decoder, &s, 1, factors, target);
         widen_row(decoder, &s, 2, factors, target);
         widen_row(decoder, &s, 3, factors, target);
-        end_turn(&aids);
+        end_turn(1, &aids);
         weights += turn_bytes(decoder);
         target += FB_PANEL * turn_rows(decoder);
     }

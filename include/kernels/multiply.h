@@ -50,7 +50,7 @@ FB_INLINE void add_turns(fb_decoder decoder, int rows, int panels, bool widens, 
         at->ahead += step;
         tile_add_pair(decoder, rows, panels, widens, 0, at, &s, c);
         tile_add_pair(decoder, rows, panels, widens, 2, at, &s, c);
-        end_turn(aids);
+        end_turn(rows, aids);
         at->a += turn_rows(decoder);
         at->weights += turn_bytes(decoder);
         if (widens)
