@@ -133,9 +133,11 @@ typedef char a_relays_partial_sums_fit[MOST_RELAY_ROWS * FB_GROUP * FB_PANEL <= 
  * shallow. */
 static bool prefers_halves(const fb_worker *worker, int rows) {
     const fb_matrix *b = worker->product->b;
-    return worker->set->decoders[fb_formats[b->type].general.decoder].relay && !fb_cpu.slow_float16 &&
-           b->k >= FB_CHUNK / 2 &&
-           (rows == 2 || rows == 4 || (rows >= 8 && rows != 12 && rows <= MOST_RELAY_ROWS));
+    if (!worker->set->decoders[fb_formats[b->type].general.decoder].relay || fb_cpu.slow_float16)
+        return false;
+    if (rows == 2 || rows == 4)
+        return b->k >= FB_CHUNK;
+    return rows >= 8 && rows != 12 && rows <= MOST_RELAY_ROWS && b->k >= FB_CHUNK / 2;
 }
 
 /* It would read beyond ragged rows, and takes twice as long over those that straddle cache lines. */

@@ -109,8 +109,8 @@ typedef struct {
 
 enum { STAGES = sizeof(halves) == 64 ? 2 : 3 };
 
-/* With one row, a third stage makes clang spill. */
-FB_INLINE bool stages_two_ahead(int rows) { return STAGES > 2 && (rows > 1 || COPES_WITH_LONG_TURNS); }
+/* With one row, a third stage makes clang spill, and it slows the widening of a short K. */
+FB_INLINE bool stages_two_ahead(int rows) { return STAGES > 2 && rows > 1; }
 
 /* What decoding needs besides the weights. */
 typedef struct {
