@@ -75,7 +75,7 @@ class Loop(NamedTuple):
 
 
 def inner_loops(assembly):
-    """The backward branches of the tiles that enclose multiplications and no other branch."""
+    """The backward branches of the tiles that enclose multiplications, and no other branch or return."""
     decoder, labels, instructions = None, {}, []
     for line in assembly.splitlines():
         line = re.split(r"# |//", line)[0].strip().replace("@", "_")  # llvm-mca rejects clang-cl's names
@@ -87,7 +87,7 @@ def inner_loops(assembly):
             branch = BRANCH.fullmatch(line)
             if decoder and branch and branch[1] in labels:
                 loop = Loop(decoder, instructions[labels[branch[1]] :])
-                if loop.count(MULTIPLY) and not loop.count(BRANCH):
+                if loop.count(MULTIPLY) and not loop.count(BRANCH) and not loop.count("ret"):
                     yield loop
             instructions.append(line)
 

@@ -63,6 +63,28 @@ static fb_reach reach_for(double caches) {
                                  : FB_REACH_NONE;
 }
 
+/* How many runs of `many` go in threes, which leave whole fours to the other tiles. A trio takes long to
+ * finish, and the operands of its tiles must stay in L1. */
+static int runs_in_trios(const fb_dots *dots) {
+    const int count = dots->many.count, width = 2 + dots->few.count % 2;
+    if (dots->few.count < 2 || dots->depth < FB_CHUNK / 2 || !fb_fit_in_l1(3 + width, dots->depth))
+        return 0;
+    return (int)fb_max(count - count % 3 * 4, 0);
+}
+
+static void add_dots(const fb_kernel_set *set, fb_dots dots) {
+    const int count = dots.many.count, in_trios = set->add_trio_dots ? runs_in_trios(&dots) : 0;
+    if (in_trios) {
+        dots.many.count = in_trios;
+        set->add_trio_dots(&dots);
+        dots.many.count = count - in_trios;
+        dots.many.data += in_trios * dots.many.stride;
+        dots.sums += in_trios * dots.many.sums_stride;
+    }
+    if (dots.many.count)
+        (set->add_long_dots && is_long(&dots) ? set->add_long_dots : set->add_dots)(&dots);
+}
+
 static void add_piece(const fb_worker *worker, fb_window window, fb_runs columns, float *sums, int width) {
     const fb_product *product = worker->product;
     const double caches = 4.0 * (double)product->a.rows * (double)product->b->k / (double)fb_cpu.l2_bytes;
@@ -76,10 +98,7 @@ static void add_piece(const fb_worker *worker, fb_window window, fb_runs columns
                               .depth = window.cols,
                               .reach = reach_for(caches),
                               .is_far = is_tall && is_far};
-        if (worker->set->add_long_dots && is_long(&dots))
-            worker->set->add_long_dots(&dots);
-        else
-            worker->set->add_dots(&dots);
+        add_dots(worker->set, dots);
         window.row += a.count;
         window.rows -= a.count;
         sums += a.count * width;

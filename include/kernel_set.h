@@ -198,6 +198,9 @@ typedef struct {
     bool is_far; /* `many` is not in L2, so memory would stand idle during all passes but the first */
 } fb_dots;
 
+/* Eleven runs of 768 just do. */
+FB_INLINE bool fb_fit_in_l1(int runs, int depth) { return runs * depth <= 33 * 1024 / 4; }
+
 /* Where a part of so many k ends, if the last takes any rest that is shorter than a vector. */
 FB_INLINE int64_t fb_end_of_part(int64_t start, int64_t length, int64_t depth) {
     return depth - start < length + FB_PANEL ? depth : start + length;
@@ -259,6 +262,9 @@ struct fb_kernel_set {
     /* The same for each FB_DOTS_PIECE in turn; several need a multiple of four runs of `many`. NULL unless
      * the set has few registers. */
     void (*add_long_dots)(const fb_dots *dots);
+    /* As add_dots, for a multiple of three runs of `many` and at least two of `few`. NULL except with AVX2:
+     * NEON could do with it, but clang spills there. */
+    void (*add_trio_dots)(const fb_dots *dots);
     void (*finish)(const fb_epilogue *epilogue, int rows, int panels);
     /* Rounds a tile of the result to float16 or bfloat16, in rows that are `stride` bytes apart. */
     void (*narrow_result)(fb_type type, fb_rows floats, int rows, int panels, char *target, ptrdiff_t stride);

@@ -113,6 +113,19 @@ def test_long_rows_have_the_same_bits_in_a_batch_as_alone(isa, rng, name, n):
             assert_array_equal(fb.packed_gemm(a[:m], packed, threads=1), one_by_one[:m])
 
 
+@pytest.mark.parametrize("n", range(2, 11))
+def test_rows_taken_in_threes_have_the_same_bits_as_alone(isa, rng, n):
+    """Each half of a tail has its own mask. The last K is a second piece, which adds to the first."""
+    for k in (128, 256, 257, 264, 265, 271, 768, 769, 1408, 1409, 1689, 1690, 2048 + 203):
+        a = rng.standard_normal((17, k + 3), np.float32)[:, :k]
+        a[4, -16] = np.inf  # among the lanes that a tail must clear
+        packed = fb.pack(rng.standard_normal((k, n), np.float32))
+        one_by_one = np.stack([row @ packed for row in a])
+        assert_allclose(one_by_one, wide(a) @ wide(packed.unpack()), atol=k * 1e-6)
+        for m in (2, 3, 4, 6, 7, 11, 15, 17):
+            assert_array_equal(fb.packed_gemm(a[:m], packed, threads=1), one_by_one[:m])
+
+
 @pytest.mark.parametrize("name", FP8)
 def test_a_nan_weight_spoils_its_own_column_whichever_that_is(isa, rng, name):
     """With few rows, a long K is widened four columns at a time."""

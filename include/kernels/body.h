@@ -35,6 +35,9 @@
 #ifdef HAS_SQUARES
 #include "kernels/squares.h"
 #endif
+#ifdef HAS_TRIOS
+#include "kernels/trios.h"
+#endif
 #ifdef HAS_RELAY
 #include "kernels/relay.h"
 #endif
@@ -146,6 +149,9 @@ const fb_kernel_set SET = {
 #endif
 #ifdef HAS_SQUARES
     .add_long_dots = add_long_dots,
+#endif
+#ifdef HAS_TRIOS
+    .add_trio_dots = add_trio_dots,
 #endif
 #ifdef HAS_HALF_PANELS
     .has_half_panels = true,

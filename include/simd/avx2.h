@@ -17,6 +17,7 @@
 #define QUAD_ROWS(quads) ((quads) == 1 ? 12 : 0) /* see quads.h */
 #define HAS_HALF_PANELS
 #define HAS_SQUARES /* see squares.h */
+#define HAS_TRIOS   /* see trios.h */
 #define HAS_RELAY   /* see relay.h */
 #define HAS_SHIFT
 #define SHIFT_REORDERS_LANES
@@ -57,6 +58,15 @@ FB_PRIMITIVE vec vec_splat(float x) { return join(_mm256_set1_ps(x), _mm256_set1
 FB_PRIMITIVE vec vec_splat_bits(uint32_t x) {
     return join_bits(_mm256_set1_epi32((int)x), _mm256_set1_epi32((int)x));
 }
+
+/* The other half is for compilers to drop, with all that is computed from it. They can't repeat this load
+ * for each FMA, and a volatile one would cost GCC an instruction for its address. */
+FB_PRIMITIVE vec vec_load_first_half(const void *p) {
+    const __m256 half = _mm256_castsi256_ps(_mm256_lddqu_si256((const __m256i *)p));
+    return join(half, half);
+}
+
+FB_PRIMITIVE vec vec_join_first_halves(vec a, vec b) { return join(a.low, b.low); }
 
 FB_PRIMITIVE void vec_store_first_half(void *p, vec x) { _mm256_storeu_si256((__m256i *)p, bits(x.low)); }
 

@@ -1,0 +1,108 @@
+/* Dot products of middling length, for sets with few registers, whose other tiles would wait for their loads.
+ *
+ * A tile takes three runs of `many`, and has room for four half vectors to each. So it takes two runs of
+ * `few` whole, but three or four in two passes: the first eight chains of each sum, and then the others. */
+
+enum { HALF_PANEL = FB_PANEL / 2 };
+
+/* Unless `mask` is NULL, this is the tail, as in add_dot_step. */
+FB_INLINE vec half_operand(const float *mask, const float *floats) {
+    const vec half = vec_load_first_half(floats);
+    return mask ? vec_and(half, vec_load_first_half(mask)) : half;
+}
+
+FB_INLINE tile_row load_trio(const float *mask, const float *a, ptrdiff_t stride) {
+    tile_row x;
+    x.p0 = half_operand(mask, a);
+    x.p1 = half_operand(mask, a + stride);
+    x.p2 = x.p3 = half_operand(mask, a + 2 * stride);
+    return x;
+}
+
+FB_INLINE void add_trio_step(int count, const float *mask, fb_runs many, fb_runs few, ptrdiff_t k,
+                             tile_sums *c) {
+    const float *a = many.data + k, *b = few.data + k;
+    tile_row x = load_trio(mask, a, many.stride);
+    add_products(&x, half_operand(mask, b), &c->r0);
+    add_products(&x, half_operand(mask, b + few.stride), &c->r1);
+    if (count == 2) {
+        mask = mask ? mask + HALF_PANEL : NULL;
+        x = load_trio(mask, a + HALF_PANEL, many.stride);
+    }
+    b += count == 2 ? HALF_PANEL : 2 * few.stride;
+    add_products(&x, half_operand(mask, b), &c->r2);
+    if (count != 3)
+        add_products(&x, half_operand(mask, b + few.stride), &c->r3);
+}
+
+FB_INLINE void trio_pass(int count, int lane, const fb_dots *d, const float *mask, tile_sums *c) {
+    const ptrdiff_t depth = d->depth;
+    fb_runs many = d->many, few = d->few;
+    many.data += lane;
+    few.data += lane;
+    tile_clear(c);
+    ptrdiff_t k = 0;
+    do
+        add_trio_step(count, NULL, many, few, k, c);
+    while ((k += FB_PANEL) + FB_PANEL <= depth);
+    if (k < depth)
+        add_trio_step(count, mask + lane, many, few, depth - FB_PANEL, c);
+}
+
+FB_INLINE tile_row join_passes(const tile_row *first, const tile_row *second) {
+    tile_row x;
+    x.p0 = vec_join_first_halves(first->p0, second->p0);
+    x.p1 = vec_join_first_halves(first->p1, second->p1);
+    x.p2 = x.p3 = vec_join_first_halves(first->p2, second->p2);
+    return x;
+}
+
+FB_INLINE void trio_tile(int count, const fb_dots *d, const float *mask) {
+    tile_sums first, second;
+    trio_pass(count, 0, d, mask, &first);
+    if (count > 2)
+        trio_pass(count, HALF_PANEL, d, mask, &second);
+    /* Those that the tile lacks repeat its last, and count once. */
+    const tile_row c0 = join_passes(&first.r0, count > 2 ? &second.r0 : &first.r2),
+                   c1 = join_passes(&first.r1, count > 2 ? &second.r1 : &first.r3),
+                   c2 = count > 2 ? join_passes(&first.r2, &second.r2) : c1,
+                   c3 = count > 3 ? join_passes(&first.r3, &second.r3) : c2;
+    const ptrdiff_t stride = d->few.sums_stride, apart = d->many.sums_stride;
+    const dot_places at = {stride, fb_min(2, count - 1) * stride, (count - 1) * stride};
+    add_totals(&(tile_row){c0.p0, c1.p0, c2.p0, c3.p0}, at, d->sums);
+    add_totals(&(tile_row){c0.p1, c1.p1, c2.p1, c3.p1}, at, d->sums + apart);
+    add_totals(&(tile_row){c0.p2, c1.p2, c2.p2, c3.p2}, at, d->sums + 2 * apart);
+}
+
+/* Inlined, they would share too few registers with the loops around them. */
+static FB_NEVER_INLINE void multiply_trio_by_2(const fb_dots *d, const float *mask) { trio_tile(2, d, mask); }
+static FB_NEVER_INLINE void multiply_trio_by_3(const fb_dots *d, const float *mask) { trio_tile(3, d, mask); }
+static FB_NEVER_INLINE void multiply_trio_by_4(const fb_dots *d, const float *mask) { trio_tile(4, d, mask); }
+
+/* Two passes take fewer loads, but the first would wait for L2 if `few` did not stay in L1. No tile takes a
+ * lone run, so none may be `left`. */
+FB_INLINE int trio_width(const fb_dots *dots, int left) {
+    if (left <= 3)
+        return left;
+    return left != 5 && fb_fit_in_l1(3 + dots->few.count, dots->depth) ? 4 : 2;
+}
+
+/* The runs of a trio lie far apart, so that each is a stream that the CPU prefetches. */
+static void add_trio_dots(const fb_dots *dots) {
+    static void (*const tiles[])(const fb_dots *, const float *) = {multiply_trio_by_2, multiply_trio_by_3,
+                                                                    multiply_trio_by_4};
+    FB_CACHE_ALIGNED float mask[FB_PANEL];
+    vec_store(mask, tail_mask(dots->depth));
+    const int third = dots->many.count / 3;
+    fb_dots tile = *dots;
+    tile.many.stride *= third;
+    tile.many.sums_stride *= third;
+    for (int run = 0; run < third; run++, tile.many.data += dots->many.stride) {
+        for (int done = 0, width; done < dots->few.count; done += width) {
+            width = trio_width(dots, dots->few.count - done);
+            tile.few.data = dots->few.data + done * dots->few.stride;
+            tile.sums = dots->sums + run * dots->many.sums_stride + done * dots->few.sums_stride;
+            tiles[width - 2](&tile, mask);
+        }
+    }
+}
