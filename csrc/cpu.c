@@ -1,7 +1,7 @@
 #include "cpu.h"
 
 /* The L2 size stands where the CPU does not tell. Arm cores take subnormals at full speed. */
-fb_cpu_info fb_cpu = {.fast_subnormals = true, .l2_bytes = 1 << 20, .bytes_in_flight = 2048};
+fb_cpu_info fb_cpu = {.fast_subnormals = true, .l2_bytes = 1 << 20, .l3_share = 8, .bytes_in_flight = 2048};
 
 #ifdef FB_X86
 #include <immintrin.h>
@@ -118,6 +118,8 @@ void fb_detect_cpu(void) {
     fb_cpu.l1_ways = (int)(data_cache_bytes(1) / 4096); /* on x86, a way is a page */
     if (data_cache_bytes(2) > 0)
         fb_cpu.l2_bytes = data_cache_bytes(2);
+    if (amd_family() == ZEN_3_AND_4 && fb_cpu.l2_bytes < 1 << 20) /* Zen 3 has as much L3 as Zen 4 */
+        fb_cpu.l3_share = 14;
     for (uint32_t part = 0; part < 3; part++) {
         registers text = cpuid(0x80000002u + part, 0);
         memcpy(fb_cpu.name + sizeof text * part, &text, sizeof text);

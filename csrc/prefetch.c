@@ -27,7 +27,7 @@ static int64_t l2_stream_distance(const fb_worker *worker) {
 }
 
 bool fb_is_likely_in_memory(const fb_worker *worker) {
-    return fb_weight_bytes(worker->product->b) > fb_cpu.l2_bytes * (worker->is_repeat ? 8 : 1);
+    return fb_weight_bytes(worker->product->b) > fb_cpu.l2_bytes * (worker->is_repeat ? fb_cpu.l3_share : 1);
 }
 
 /* L2 can wait for more lines at once than L1. That gains nothing from a cache, nor in the long streams of

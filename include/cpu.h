@@ -27,6 +27,7 @@ typedef struct {
     bool fetches_ahead;       /* unaided, for stores and for loads from L3 */
     bool has_distant_cores;   /* they may be on different dies, between which lines move slowly */
     int l1_ways;              /* 0 if unknown */
+    int l3_share;             /* how many times the size of L2 stays in L3, which other guests may use too */
     int64_t l2_bytes;
     char name[49];
 } fb_cpu_info;
