@@ -2,7 +2,7 @@
 # Cross-builds the wheel for Linux on Arm and runs the tests marked `emulated` under QEMU.
 source "$(dirname "$0")/common.sh"
 only_on_x86 "emulating Arm (test.sh runs NEON natively here)"
-need_packages qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross libstdc++6-arm64-cross
+need_packages qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross libstdc++6-arm64-cross llvm-19
 use_environment build
 
 ARM_PYTHON=$WORK/arm-python
@@ -28,6 +28,7 @@ enter_scratch arm
 copy_sources source
 CC=aarch64-linux-gnu-gcc LDSHARED="aarch64-linux-gnu-gcc -shared" _PYTHON_HOST_PLATFORM=linux-aarch64 \
     CFLAGS="-I$ARM_PYTHON/include/python3.11" build_wheel source
+python "$ROOT/ci/inner_loops.py" aarch64 source/build
 python -m zipfile -e dist/*_aarch64.whl installed
 
 arm_python "${PYTEST[@]}" -m emulated -k "not generic" "$ROOT/tests" "$@" | tee pytest.log

@@ -11,6 +11,8 @@ export OPENBLAS_NUM_THREADS=1
 # Packages are installed without bytecode, so that only what is imported gets compiled, and only once.
 export PIP_COMPILE=0
 unset PYTHONDONTWRITEBYTECODE
+# Its tables of Unicode take seconds to make.
+export HYPOTHESIS_STORAGE_DIRECTORY=$WORK/hypothesis
 
 fail() {
     echo "error: $*" >&2

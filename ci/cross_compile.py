@@ -24,7 +24,7 @@ CLANG = [
     "-isystem",
     MACOS_HEADERS,
 ]
-CLANG_CL = ["clang-cl-19", "/c", "/Focore.obj", "-Wno-unused-command-line-argument"]
+CLANG_CL = ["clang-cl-19", "/c", "/Focore.obj", "/D__forceinline=inline", "-Wno-unused-command-line-argument"]
 TARGETS = {
     "macosx-11.0-arm64": ("unix", [*CLANG, "--target=arm64-apple-macos11"]),
     "macosx-11.0-x86_64": ("unix", [*CLANG, "--target=x86_64-apple-macos11"]),

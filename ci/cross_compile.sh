@@ -5,5 +5,6 @@ use_windows_headers
 use_environment packaging
 
 enter_scratch cross_compile
+export CCACHE_DISABLE=1 # no other step has these targets
 python "$ROOT/ci/msvc_constructs.py"
 python "$ROOT/ci/cross_compile.py"

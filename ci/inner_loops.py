@@ -1,9 +1,10 @@
 """Reads the tiles' inner loops in the compilers' output, since most CPUs cannot be timed here.
 
 Fails if a loop calls a function or spills its sums, or if llvm-mca puts a dense tile far below the FMA peak.
-With --all, prints every loop.
+It reads the objects in the folder of a build, or else has clang compile them.
 """
 
+import argparse
 import re
 import subprocess
 import sys
@@ -15,20 +16,8 @@ sys.path.insert(0, str(ROOT))
 
 from setup import core_flags  # noqa: E402
 
-CLANG_CL = ["clang-cl-19", "--target=x86_64-pc-windows-msvc", "/clang:-masm=att", "/c", "/Faloops.s"]
-# Extensions also get Python's own flags. Those make signed overflow wrap, which changes what GCC spills.
-TO_FILE = ["-fPIC", "-fwrapv", "-S", "-o", "loops.s"]
-COMPILERS = {
-    "x86_64": {
-        "gcc": ("unix", ["gcc", *TO_FILE]),
-        "clang": ("unix", ["clang-19", *TO_FILE]),
-        "clang-cl": ("msvc", [*CLANG_CL, "-Wno-unused-command-line-argument"]),
-    },
-    "aarch64": {
-        "gcc": ("unix", ["aarch64-linux-gnu-gcc", *TO_FILE]),
-        "clang": ("unix", ["clang-19", "--target=aarch64-linux-gnu", *TO_FILE]),
-    },
-}
+# Extensions also get Python's own flags. Those make signed overflow wrap, which changes what is spilled.
+CLANG = ["clang-19", "-c", "-fPIC", "-fwrapv", f"-I{ROOT}/include"]
 # The architecture, llvm-mca's model, and the FMAs that it starts in a cycle.
 # avx512_bf16 has all of avx512_vbmi.
 SETS = {
@@ -38,13 +27,12 @@ SETS = {
     "neon": ("aarch64", "neoverse-v2", 4),
 }
 BORROW_FLOAT32 = {"avx512_bf16"}
-ONLY_CLANG_CL_NEEDS = {"avx512_bf16": ["-mavx512vbmi", "-mavx512bf16"]}
 
 MULTIPLY = re.compile(r"v(fmadd|dpbf16)|fmla")
 STORE = re.compile(r"vmov\w+\s+%[xyz]mm\d+, .*\(|st[rpu]\w*\s+[qds]\d")
 X86_STORE_OFF_THE_STACK = re.compile(r"vmov\w+\s+%[xyz]mm\d+, [^(]*\((?!%r[sb]p\))")
 CONVERSION_FROM_MEMORY = re.compile(r"vcvtph2ps\s+[^%]*\(")
-BRANCH = re.compile(r"(?:j\w+|b\.?(?:ne|eq|lt|gt|le|ge|lo|hi)?|[ct]bn?z)\s+(?:.*, )?(\.L\w+)")
+BRANCH = re.compile(r"(?:j\w+|b\.?(?:ne|eq|lt|gt|le|ge|lo|hi)?|[ct]bn?z)\s+(?:.*, )?0x(\w+)")
 WIDENING_ROWS = 4
 LEAST_DENSE_SHARE = 0.85
 MOST_SPILLS_PER_MULTIPLY = 1 / 16
@@ -74,22 +62,22 @@ class Loop(NamedTuple):
         return stores
 
 
-def inner_loops(assembly):
+def inner_loops(path):
     """The backward branches of the tiles that enclose multiplications, and no other branch or return."""
-    decoder, labels, instructions = None, {}, []
-    for line in assembly.splitlines():
-        line = re.split(r"# |//", line)[0].strip().replace("@", "_")  # llvm-mca rejects clang-cl's names
-        if label := re.fullmatch(r"([.\w]+):", line):
-            labels[label[1]] = len(instructions)
-            if not label[1].startswith("."):
-                decoder = label[1].removeprefix("multiply_") if label[1].startswith("multiply_") else None
-        elif line and not line.startswith((".", "#")):
-            branch = BRANCH.fullmatch(line)
-            if decoder and branch and branch[1] in labels:
-                loop = Loop(decoder, instructions[labels[branch[1]] :])
-                if loop.count(MULTIPLY) and not loop.count(BRANCH) and not loop.count("ret"):
+    listing = subprocess.check_output(["llvm-objdump-19", "-d", "--no-show-raw-insn", path], text=True)
+    for decoder, code in re.findall(r"^\w+ <multiply_(.+)>:\n((?:.+\n)+)", listing, re.M):
+        places, instructions = {}, []
+        for address, text in re.findall(r"^ *(\w+):\s+(.+?)\s*(?:<|# |//|$)", code, re.M):
+            places[address] = len(instructions)
+            branch = BRANCH.fullmatch(text)
+            if branch and branch[1] in places:
+                loop = Loop(decoder, instructions[places[branch[1]] :])
+                if loop.count(MULTIPLY):
                     yield loop
-            instructions.append(line)
+            if branch or text.startswith("ret"):
+                places.clear()
+            elif not text.startswith("nop"):
+                instructions.append(text)
 
 
 def modelled_cycles(loops, architecture, cpu):
@@ -110,18 +98,19 @@ def modelled_cycles(loops, architecture, cpu):
     )
 
 
-def check(name, compiler):
-    architecture, cpu, peak = SETS[name]
-    family, command = COMPILERS[architecture][compiler]
-    source = ROOT / f"csrc/isa_{name}.c"
-    flags = core_flags(str(source), family, f"any-{architecture}")
-    flags += ONLY_CLANG_CL_NEEDS.get(name, []) if family == "msvc" else []
-    subprocess.run(
-        [*command, *flags, f"-I{ROOT}/include", *(["--"] * (family == "msvc")), source], check=True
-    )
-    loops = list(inner_loops(Path("loops.s").read_text()))
+def compiled_by_clang(name):
+    architecture, source = SETS[name][0], ROOT / f"csrc/isa_{name}.c"
+    flags = core_flags(str(source), "unix", f"linux-{architecture}")
+    subprocess.run([*CLANG, f"--target={architecture}-linux-gnu", *flags, source], check=True)
+    return f"isa_{name}.o"
 
-    if "--all" in sys.argv:
+
+def check(name, path, prints_all):
+    architecture, cpu, peak = SETS[name]
+    loops = list(inner_loops(path))
+    if not loops:
+        return [f"{name}: found no loops in {path}"]
+    if prints_all:
         for loop, cycles in modelled_cycles(loops, architecture, cpu):
             print(f"    {loop}, {cycles:.1f} cycles")
 
@@ -131,7 +120,7 @@ def check(name, compiler):
         if loop.count(r"call|bl\s") or loop.spills > loop.count(MULTIPLY) * MOST_SPILLS_PER_MULTIPLY
     ]
     spilling = sum(bool(loop.spills) for loop in loops)
-    verdict = f"{name}, {compiler}: {spilling} of {len(loops)} loops spill"
+    verdict = f"{name}: {spilling} of {len(loops)} loops spill"
     if name not in BORROW_FLOAT32:
         stacks = modelled_cycles([loop for loop in loops if loop.decoder == "F32_stack"], architecture, cpu)
         _, dense_share = max(
@@ -141,11 +130,21 @@ def check(name, compiler):
         if dense_share < LEAST_DENSE_SHARE:
             faults.append("the largest float32 tile is far below the peak")
     print(verdict)
-    return [f"{name}, {compiler}: {fault}" for fault in faults]
+    return [f"{name}: {fault}" for fault in faults]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("architecture", choices=["x86_64", "aarch64"])
+    parser.add_argument("folder", nargs="?", type=Path)
+    parser.add_argument("--all", action="store_true", help="print every loop")
+    options = parser.parse_args()
+    faults = []
+    for name in [name for name in SETS if SETS[name][0] == options.architecture]:
+        (path,) = options.folder.rglob(f"isa_{name}.o*") if options.folder else [compiled_by_clang(name)]
+        faults += check(name, path, options.all)
+    sys.exit("\n".join(faults) or None)
 
 
 if __name__ == "__main__":
-    found = [
-        fault for name in SETS for compiler in COMPILERS[SETS[name][0]] for fault in check(name, compiler)
-    ]
-    sys.exit("\n".join(found) or None)
+    main()

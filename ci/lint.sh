@@ -10,7 +10,7 @@ lint_clang_format() { files '*.c' '*.h' | xargs clang-format --dry-run --Werror;
 lint_cython() { files '*.pyx' '*.pxd' '*.pxi' | xargs cython-lint; }
 lint_assembly() { python ci/no_assembly.py; }
 
-# It reads the types of torch and transformers.
+# It reads the types of torch.
 lint_mypy() {
     use_environment frameworks
     mypy --cache-dir "$WORK/mypy" --python-executable "$(command -v python)"

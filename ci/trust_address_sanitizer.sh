@@ -5,8 +5,10 @@ source "$(dirname "$0")/native_build.sh"
 cp tests/native/exact_regions.c csrc/
 # shellcheck disable=SC2034 # build_extension reads it
 LINK_FLAGS=(-shared-libasan "-Wl,--wrap=fb_region_allocate")
-# Instrumenting every inlined copy of the tile would take twenty times as long.
-build_extension clang-19 -Dalways_inline=unused -gline-tables-only -fsanitize=address,undefined -fno-sanitize-recover=all
+# Instrumenting every inlined copy of the tile would take twenty times as long. With clang's usual limit,
+# the tests would spend their time on copying vectors between small functions.
+inlining=(-Dalways_inline=unused -mllvm -inlinehint-threshold=1200 -Wno-unused-command-line-argument)
+build_extension clang-19 "${inlining[@]}" -gline-tables-only -fsanitize=address,undefined -fno-sanitize-recover=all
 
 # The sanitizer itself aborts when it cannot map memory for a thread.
 left_out=test_threads_that_cannot_be_created

@@ -7,7 +7,7 @@ use_environment packaging
 install_and_run() {
     python -m venv --without-pip "$1"
     python -m pip --python "$1" install -qq "${@:2}"
-    "$1/bin/fbgemm-py" bench
+    "$1/bin/fbgemm-py" bench --shape 4x512x512
 }
 
 # The lower bounds of pyproject.toml, as exact versions.
@@ -34,5 +34,6 @@ mapfile -t oldest < <(oldest_dependencies)
 echo "-- from the wheel, with ${oldest[*]}"
 install_and_run from-wheel "${wheel}[test]" "${oldest[@]}"
 tar -xzf dist/*.tar.gz
-# Dependencies have no bearing on the kernel sets, so one is enough.
-PATH=$PWD/from-wheel/bin:$PATH from-wheel/bin/python "${PYTEST[@]}" -k "not generic and not avx512" fbgemm_py-*/tests
+# Dependencies have no bearing on the kernel sets, so one is enough, nor on the edges of their tiles.
+left_out="generic or avx512 or amx or test_tile_edges or test_few_columns or test_narrow_matrices"
+PATH=$PWD/from-wheel/bin:$PATH from-wheel/bin/python "${PYTEST[@]}" -k "not ($left_out)" fbgemm_py-*/tests

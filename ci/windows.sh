@@ -3,7 +3,7 @@
 # suite in Windows CPython under Wine. That wheel is only for testing. Arguments go to pytest.
 source "$(dirname "$0")/common.sh"
 only_on_x86 Wine
-need_packages wine wine64 gcc-mingw-w64-x86-64-win32 lld-19
+need_packages wine wine64 gcc-mingw-w64-x86-64-win32 lld-19 llvm-19
 use_windows_headers
 use_environment build
 
@@ -51,6 +51,7 @@ export STAND_IN_FOLDER=$PWD/tools
 DISTUTILS_USE_SDK=1 WINEPATH=Z:$PWD/tools \
     windows_python -m pip wheel -q --no-index --no-build-isolation --no-deps -w dist ./source >build.log ||
     fail "$(tail -n 8 build.log; cat tools/log)"
+python "$ROOT/ci/inner_loops.py" x86_64 source/build
 windows_python -m pip install -q --no-index --no-deps --force-reinstall --no-warn-script-location dist/*.whl
 
 windows_python -m fbgemm_py info

@@ -65,6 +65,13 @@ EMULATED = {
 }
 
 
+def pytest_ignore_collect(collection_path, config):
+    """Even collecting the other files is slow under emulation."""
+    if config.option.markexpr == "emulated" and collection_path.match("test_*.py"):
+        return collection_path.name not in EMULATED or None
+    return None
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     for file, patterns in EMULATED.items():

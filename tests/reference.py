@@ -32,7 +32,8 @@ def every_code(name):
 
 def small_integers(rng, shape, name="float32"):
     """Values that every storage type holds exactly, and whose sums of products float32 does."""
-    return rng.integers(-4, 5, shape).astype(np.float32).astype(dtype_of(name))
+    values = np.arange(-4, 5, dtype=np.float32).astype(dtype_of(name))
+    return values.take(rng.integers(0, 9, shape, np.uint16))
 
 
 def block_sizes(block, shape):

@@ -44,15 +44,15 @@ def test_quantize_follows_its_formula_and_pack_agrees(isa, rng, name, block, ord
             assert_same_bits(packed.scale, expected_scale)
 
 
-@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("shape", [(19, 33_001), (33_001, 19)], ids=str)
 @pytest.mark.parametrize("block", [*BLOCKS, (2, 2), (5000, 5000)], ids=str)
 @pytest.mark.parametrize("source_type", ["float32", "bfloat16"])
-def test_lines_longer_than_the_scratch_are_quantized_whole(rng, source_type, block, order):
-    for shape in [(19, 33_001), (33_001, 19)]:
-        b = np.ldexp(rng.standard_normal(shape), rng.integers(-9, 9, shape))
-        b = b.astype(np.float32).astype(dtype_of(source_type), order=order)
+def test_lines_longer_than_the_scratch_are_quantized_whole(rng, source_type, block, shape):
+    values = np.ldexp(rng.standard_normal(shape, np.float32), rng.integers(-9, 9, shape, np.int32))
+    values = values.astype(dtype_of(source_type))
+    expected_codes, expected_scale = quantize_with_numpy(values.astype(np.float32), E4M3, block)
+    for b in (values.copy("C"), values.copy("F")):
         codes, scale = fb.quantize(b, E4M3, block=block)
-        expected_codes, expected_scale = quantize_with_numpy(b.astype(np.float32), E4M3, block)
         assert_same_bits(codes, expected_codes)
         assert_same_bits(scale, expected_scale)
 
