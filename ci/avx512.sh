@@ -6,7 +6,7 @@ only_on_x86 "emulating AVX-512"
 lacks() { [ -n "${FORCE_SIMDE:-}" ] || ! grep -qw "$1" /proc/cpuinfo; }
 
 if ! lacks amx_bf16; then
-    echo "LEFT OUT: test.sh runs the AVX-512 and AMX sets natively on this CPU"
+    echo "LEFT OUT: readme.sh runs the AVX-512 and AMX sets natively on this CPU"
     exit 0
 fi
 

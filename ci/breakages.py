@@ -88,6 +88,12 @@ BREAKAGES = [
         "test_narrow_matrices.py::test_long_rows_have_the_same_bits_in_a_batch_as_alone",
     ),
     Breakage(
+        "both passes of a trio mask their tails alike",
+        "mask + lane",
+        "mask",
+        "test_narrow_matrices.py::test_rows_taken_in_threes_have_the_same_bits_as_alone",
+    ),
+    Breakage(
         "the tail of a run is read too far",
         "memcpy(padded, source, (size_t)(count * size))",
         "memcpy(padded, source, (size_t)(count * size + 1))",
