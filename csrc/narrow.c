@@ -72,17 +72,18 @@ static int runs_in_trios(const fb_dots *dots) {
     return (int)fb_max(count - count % 3 * 4, 0);
 }
 
-static void add_dots(const fb_kernel_set *set, fb_dots dots) {
-    const int count = dots.many.count, in_trios = set->add_trio_dots ? runs_in_trios(&dots) : 0;
+/* It uses `dots` up. */
+static void add_dots(const fb_kernel_set *set, fb_dots *dots) {
+    const int count = dots->many.count, in_trios = set->add_trio_dots ? runs_in_trios(dots) : 0;
     if (in_trios) {
-        dots.many.count = in_trios;
-        set->add_trio_dots(&dots);
-        dots.many.count = count - in_trios;
-        dots.many.data += in_trios * dots.many.stride;
-        dots.sums += in_trios * dots.many.sums_stride;
+        dots->many.count = in_trios;
+        set->add_trio_dots(dots);
+        dots->many.count = count - in_trios;
+        dots->many.data += in_trios * dots->many.stride;
+        dots->sums += in_trios * dots->many.sums_stride;
     }
-    if (dots.many.count)
-        (set->add_long_dots && is_long(&dots) ? set->add_long_dots : set->add_dots)(&dots);
+    if (dots->many.count)
+        (set->add_long_dots && is_long(dots) ? set->add_long_dots : set->add_dots)(dots);
 }
 
 static void add_piece(const fb_worker *worker, fb_window window, fb_runs columns, float *sums, int width) {
@@ -92,13 +93,13 @@ static void add_piece(const fb_worker *worker, fb_window window, fb_runs columns
     while (window.rows > 0) {
         const fb_runs a = load_rows(worker, window, width);
         const bool is_tall = suits_rows_in_fours(product, a.count, columns.count);
-        const fb_dots dots = {.many = is_tall ? a : columns,
-                              .few = is_tall ? columns : a,
-                              .sums = sums,
-                              .depth = window.cols,
-                              .reach = reach_for(caches),
-                              .is_far = is_tall && is_far};
-        add_dots(worker->set, dots);
+        fb_dots dots = {.many = is_tall ? a : columns,
+                        .few = is_tall ? columns : a,
+                        .sums = sums,
+                        .depth = window.cols,
+                        .reach = reach_for(caches),
+                        .is_far = is_tall && is_far};
+        add_dots(worker->set, &dots);
         window.row += a.count;
         window.rows -= a.count;
         sums += a.count * width;
