@@ -11,7 +11,7 @@ export OPENBLAS_NUM_THREADS=1
 # Packages are installed without bytecode, so that only what is imported gets compiled, and only once.
 export PIP_COMPILE=0
 unset PYTHONDONTWRITEBYTECODE
-# Its tables of Unicode take seconds to make.
+# Shared between steps, since Hypothesis takes seconds to make its tables of Unicode.
 export HYPOTHESIS_STORAGE_DIRECTORY=$WORK/hypothesis
 
 fail() {

@@ -198,7 +198,7 @@ typedef struct {
     bool is_far; /* `many` is not in L2, so memory would stand idle during all passes but the first */
 } fb_dots;
 
-/* Eleven runs of 768 just do. */
+/* A little over its 32 KiB, since three rows by eight columns of 768 still gain. */
 FB_INLINE bool fb_fit_in_l1(int runs, int depth) { return runs * depth <= 33 * 1024 / 4; }
 
 /* Where a part of so many k ends, if the last takes any rest that is shorter than a vector. */

@@ -25,11 +25,13 @@ FB_INLINE void add_trio_step(int count, const float *mask, fb_runs many, fb_runs
     tile_row x = load_trio(mask, a, many.stride);
     add_products(&x, half_operand(mask, b), &c->r0);
     add_products(&x, half_operand(mask, b + few.stride), &c->r1);
-    if (count == 2) {
+    if (count == 2) { /* the other sums hold the second halves of the same two runs */
         mask = mask ? mask + HALF_PANEL : NULL;
         x = load_trio(mask, a + HALF_PANEL, many.stride);
+        b += HALF_PANEL;
+    } else {
+        b += 2 * few.stride;
     }
-    b += count == 2 ? HALF_PANEL : 2 * few.stride;
     add_products(&x, half_operand(mask, b), &c->r2);
     if (count != 3)
         add_products(&x, half_operand(mask, b + few.stride), &c->r3);
