@@ -2,9 +2,21 @@
 #include "cpu.h"
 #include "view.h"
 
-bool fb_cast(const fb_kernel_set *set, const fb_view *source, fb_type type, bool saturate, void *target) {
-    if (!source->rows || !source->cols)
+/* Rows that lie end to end, as one. */
+static fb_view flattened(fb_view view) {
+    if (view.cols == 1)
+        return fb_view_transposed(&view);
+    if (view.row_stride == view.cols * view.col_stride) {
+        view.cols *= view.rows;
+        view.rows = 1;
+    }
+    return view;
+}
+
+bool fb_cast(const fb_kernel_set *set, const fb_view *array, fb_type type, bool saturate, void *target) {
+    if (!array->rows || !array->cols)
         return true;
+    const fb_view flat = flattened(*array), *source = &flat;
     float *buffer = fb_scratch_acquire();
     if (!buffer)
         return false;

@@ -74,10 +74,35 @@ void fb_matrix_destroy(fb_matrix *matrix) {
 
 bool fb_matrix_has_infinity(const fb_matrix *matrix) { return matrix->has_infinity; }
 
+static void note_huge_scales(fb_matrix *matrix, const float *scales, int64_t count) {
+    const int32_t least_huge = (int32_t)fb_power_of_two_bits(128 - FB_HEADROOM);
+    int found = 0;
+    for (int64_t i = 0; i < count; i++)
+        found |= (int32_t)(fb_bits_of(scales[i]) & ~FB_SIGN_BIT) >= least_huge;
+    matrix->has_huge_scale |= found;
+}
+
+void fb_set_scales_down(fb_matrix *matrix, int64_t grid_row, int64_t grid_col, int64_t count,
+                        const float *scales) {
+    note_huge_scales(matrix, scales, count);
+    for (int64_t i = 0; i < count; i++)
+        matrix->scales[fb_scale_index(matrix, grid_row + i, grid_col)] = scales[i];
+}
+
+void fb_set_scales_across(fb_matrix *matrix, int64_t grid_row, int64_t grid_col, int64_t count,
+                          const float *scales) {
+    note_huge_scales(matrix, scales, count);
+    int64_t i = 0;
+    for (; matrix->block_n == 1 && grid_col % FB_PANEL == 0 && i + FB_PANEL <= count; i += FB_PANEL)
+        memcpy(matrix->scales + fb_scale_index(matrix, grid_row, grid_col + i), scales + i,
+               FB_PANEL * sizeof *scales);
+    for (; i < count; i++)
+        matrix->scales[fb_scale_index(matrix, grid_row, grid_col + i)] = scales[i];
+}
+
 void fb_matrix_set_scales(fb_matrix *matrix, const float *grid) {
     for (int64_t row = 0; matrix->grid_cols && row < matrix->grid_rows; row++)
-        for (int64_t col = 0; col < matrix->grid_cols; col++)
-            fb_set_scale(matrix, row, col, *grid++);
+        fb_set_scales_across(matrix, row, 0, matrix->grid_cols, grid + row * matrix->grid_cols);
 }
 
 void fb_matrix_get_scales(const fb_matrix *matrix, float *grid) {

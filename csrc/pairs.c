@@ -45,8 +45,7 @@ void fb_load_pairs(const fb_worker *worker, fb_slab *slab, int step, bool may_st
                                    (ptrdiff_t)(a->row_stride / 4), window.rows, window.cols, is_far, pairs,
                                    stride);
     else if (a->type == FB_BFLOAT16 && a->col_stride == 2)
-        for (int row = 0; row < window.rows; row++)
-            fb_copy_row(a, window.row + row, window.col, window.cols, pairs + row * stride);
+        fb_copy_window(a, window, pairs, 2 * stride);
     else
         convert_rows(worker, window, pairs, stride);
 

@@ -3,17 +3,19 @@
 #include "pack.h"
 
 enum {
-    RUN = 12288, /* elements of a line at a time */
-    LINE_STRIDE = RUN + 64,
+    LINE_STRIDE = FB_LONGEST_PIECE + FB_LINE,
+    DIVISORS_STRIDE = FB_LONGEST_PIECE + FB_PANEL,
     MOST_BYTES_AHEAD = 4 << 20,
     BYTES_AHEAD = 1536,
+    SHORT_COLUMN = 256,
+    LEAST_STREAMED_BYTES = 1 << 20,
 };
 
 typedef struct {
-    fb_scale_scratch finding;
-    float floats[FB_QUANTIZE_ROWS][RUN + FB_PANEL];
+    fb_peaks peaks;
+    float floats[FB_MOST_PIECE_FLOATS];
+    float divisors[FB_STEP][DIVISORS_STRIDE];
     uint8_t codes[FB_PANEL * LINE_STRIDE];
-    float divisors[FB_QUANTIZE_ROWS][RUN + FB_PANEL];
 } quantize_scratch;
 
 typedef char scratch_is_large_enough[sizeof(quantize_scratch) <= FB_SCRATCH_BYTES ? 1 : -1];
@@ -21,114 +23,163 @@ typedef char scratch_is_large_enough[sizeof(quantize_scratch) <= FB_SCRATCH_BYTE
 typedef struct {
     fb_packer packer;
     quantize_scratch *scratch;
+    int64_t first, end; /* of the elements that are being taken from each line; whole blocks */
     int64_t bands_with_scales;
     struct {
         int64_t band, start;
-    } expanded[FB_QUANTIZE_ROWS]; /* what each row of divisors holds */
+    } expanded[FB_STEP]; /* what each row of divisors holds */
 } quantizer;
 
 static bool find_scales_up_to(quantizer *q, int64_t band) {
     for (; q->bands_with_scales <= band; q->bands_with_scales++)
-        if (!fb_find_scales(&q->packer, q->bands_with_scales, &q->scratch->finding))
+        if (!fb_find_scales(&q->packer, q->bands_with_scales, q->first, q->end, &q->scratch->peaks))
             return false;
     return true;
 }
 
-/* The scale of each element in part of a line, and something other than zero for the padding after it. */
-static const float *divisors_of(quantizer *q, int64_t band, int64_t start, int count) {
-    const fb_matrix *m = q->packer.matrix;
-    const bool by_columns = q->packer.by_columns;
-    const int slot = by_columns ? 0 : (int)(band % FB_QUANTIZE_ROWS);
+/* Up to a vector more than `count` may be written. */
+static void repeat_scales(const fb_packer *p, int64_t band, int64_t start, int count, float *divisors) {
+    const fb_matrix *m = p->matrix;
+    const int64_t length = fb_block_length(p);
+    int64_t block = fb_div(start, length), end = (block + 1) * length - start;
+    const int64_t first = p->by_columns ? fb_scale_index(m, block, band) : fb_scale_index(m, band, block);
+    const int64_t apart = !p->by_columns ? m->grid_rows : m->block_n > 1 ? 1 : FB_PANEL;
+    for (int64_t done = 0, index = first; done < count; done = end, end += length, index += apart) {
+        const float scale = m->scales[index];
+        for (const int64_t last = fb_min(end, count); done < last; done += FB_PANEL)
+            for (int lane = 0; lane < FB_PANEL; lane++)
+                divisors[done + lane] = scale;
+    }
+}
+
+/* The scale of each element in a piece's width of a band, and something other than zero for the padding. */
+static float *divisors_of(quantizer *q, int slot, int64_t band, int64_t start, int cols) {
+    const fb_packer *p = &q->packer;
     float *divisors = q->scratch->divisors[slot];
     if (q->expanded[slot].band == band && q->expanded[slot].start == start)
         return divisors;
     q->expanded[slot].band = band;
     q->expanded[slot].start = start;
 
-    const int64_t length = by_columns ? m->block_k : m->block_n;
-    int64_t block = start / length, left_in_block = length - start % length;
-    for (int done = 0; done < count; block++, left_in_block = length) {
-        const float scale =
-            m->scales[by_columns ? fb_scale_index(m, block, band) : fb_scale_index(m, band, block)];
-        const int end = left_in_block < count - done ? done + (int)left_in_block : count + FB_PANEL;
-        for (; done < end; done++)
-            divisors[done] = scale;
-    }
+    const int count = (int)fb_min(cols, p->lines.cols - start);
+    if (p->by_columns || p->matrix->block_n > 1)
+        repeat_scales(p, band, start, count, divisors);
+    else
+        for (int col = 0; col < cols; col += FB_PANEL)
+            memcpy(divisors + col, p->matrix->scales + fb_scale_index(p->matrix, band, start + col),
+                   FB_PANEL * sizeof *divisors);
+    for (int col = count; col < cols; col++)
+        divisors[col] = 1;
     return divisors;
 }
 
-static const float *floats_of(const quantizer *q, int64_t line, int64_t start, int count, int buffer) {
-    return fb_read_row(q->packer.set, &q->packer.lines, line, start, count, FB_READ_NEAREST,
-                       q->scratch->floats[buffer]);
-}
-
-/* Rows go straight into the panels. */
-static bool quantize_rows(quantizer *q, fb_window tile) {
-    const fb_matrix *m = q->packer.matrix;
-    const float *floats[FB_QUANTIZE_ROWS], *divisors[FB_QUANTIZE_ROWS];
-    const int rows = (int)fb_round_up(tile.rows, FB_STEP);
-    if (!find_scales_up_to(q, (tile.row + tile.rows - 1) / m->block_k))
-        return false;
-    for (int i = 0; i < tile.rows; i++) {
-        floats[i] = floats_of(q, tile.row + i, tile.col, tile.cols, i);
-        divisors[i] = divisors_of(q, (tile.row + i) / m->block_k, tile.col, tile.cols);
-    }
-    for (int i = tile.rows; i < rows; i++) {
-        floats[i] = memset(q->scratch->floats[i], 0, (size_t)tile.cols * sizeof(float));
-        divisors[i] = divisors[0];
-    }
-    q->packer.set->quantize_rows(m->type, floats, divisors, rows, tile.cols,
-                                 fb_panel_at(m, tile.col / FB_PANEL, tile.row), (ptrdiff_t)m->panel_stride);
-    return true;
-}
-
-/* Columns become codes in scratch, and only those are transposed. Meanwhile the next band is prefetched. */
-static bool quantize_columns(quantizer *q, fb_window tile) {
-    const fb_packer *p = &q->packer;
+/* Rows go straight into the panels. A piece is whole steps of one band, or else the one step in which the
+ * band or the source ends. */
+static bool quantize_rows(quantizer *q, int64_t start, int cols) {
+    fb_packer *p = &q->packer;
     const fb_matrix *m = p->matrix;
-    const bool is_one_block = m->grid_rows == 1;
-    const bool band_fits = m->block_n < m->n && m->block_n * m->k <= MOST_BYTES_AHEAD / 4;
-    const ptrdiff_t ahead = band_fits && fb_view_has_float_rows(&p->lines)
-                                ? (ptrdiff_t)(m->block_n * p->lines.row_stride)
-                                : BYTES_AHEAD;
-    uint8_t *codes = q->scratch->codes;
-    for (int i = 0; i < tile.rows; i++) {
-        const int64_t line = tile.row + i, band = line / m->block_n;
-        if (!find_scales_up_to(q, band))
-            return false;
-        p->set->quantize(m->type, floats_of(q, line, tile.col, tile.cols, 0), ahead,
-                         divisors_of(q, band, tile.col, is_one_block ? 1 : tile.cols),
-                         is_one_block ? 0 : FB_PANEL, tile.cols, codes + i * LINE_STRIDE);
+    const int most_rows = (int)fb_max(fb_piece_rows(cols), FB_QUANTIZE_ROWS);
+    fb_quantizing job = {.type = m->type,
+                         .panel_stride = (ptrdiff_t)m->panel_stride,
+                         .streams = most_rows < 32 && m->k * m->n >= LEAST_STREAMED_BYTES};
+    for (fb_window piece = {0, start, 0, cols}; piece.row < m->k; piece.row += piece.rows) {
+        const int64_t band = fb_div(piece.row, m->block_k);
+        const int64_t left_in_band = fb_min((band + 1) * m->block_k, m->k) - piece.row;
+        piece.rows = (int)fb_max(fb_min(left_in_band, most_rows) / FB_STEP, 1) * FB_STEP;
+        const int divisor_rows = left_in_band < fb_min(FB_STEP, m->k - piece.row) ? FB_STEP : 1;
+        for (int i = 0; i < divisor_rows; i++) {
+            const int64_t own_band = i ? fb_div(fb_min(piece.row + i, m->k - 1), m->block_k) : band;
+            if (!find_scales_up_to(q, own_band))
+                return false;
+            divisors_of(q, i, own_band, start, cols);
+        }
+        job.divisors = (fb_rows){q->scratch->divisors[0], divisor_rows > 1 ? DIVISORS_STRIDE : 0};
+        job.floats = fb_read_piece(p, piece);
+        job.target = fb_panel_at(m, start / FB_PANEL, piece.row);
+        p->set->quantize_rows(&job, piece.rows, cols / FB_PANEL);
     }
-    fb_place_codes(p, tile, codes, LINE_STRIDE);
     return true;
 }
 
-static bool quantize_tiles(quantizer *q) {
-    const fb_view *lines = &q->packer.lines;
-    const int height = q->packer.by_columns ? FB_PANEL : FB_QUANTIZE_ROWS;
-    for (int64_t line = 0; line < lines->rows; line += height) {
-        for (int64_t start = 0; start < lines->cols; start += RUN) {
-            const fb_window tile = {line, start, (int)fb_min(height, lines->rows - line),
-                                    (int)fb_min(RUN, lines->cols - start)};
-            if (!(q->packer.by_columns ? quantize_columns(q, tile) : quantize_rows(q, tile)))
+/* If no block straddles two pieces, each piece's width is finished before the next is read. */
+static bool quantize_by_rows(quantizer *q) {
+    const fb_packer *p = &q->packer;
+    const int64_t n = p->matrix->n, strip = p->most_cols % p->matrix->block_n ? n : p->most_cols;
+    for (q->first = 0; q->first < n; q->first = q->end) {
+        q->end = fb_min(q->first + strip, n);
+        q->bands_with_scales = 0;
+        for (int64_t start = q->first, cols; start < q->end; start += cols) {
+            cols = fb_piece_cols(p, start, q->end);
+            if (!quantize_rows(q, start, (int)cols))
                 return false;
         }
     }
     return true;
 }
 
+/* Columns become codes in scratch, and only those are transposed. Meanwhile the next band is prefetched. */
+static bool quantize_columns(quantizer *q, fb_window panel) {
+    fb_packer *p = &q->packer;
+    const fb_matrix *m = p->matrix;
+    const bool is_one_block = m->grid_rows == 1;
+    const bool band_fits = m->block_n < m->n && m->block_n * m->k <= MOST_BYTES_AHEAD / 4;
+    const int64_t ahead = band_fits ? m->block_n * p->lines.row_stride : BYTES_AHEAD;
+    for (int i = 0; i < panel.rows; i++) {
+        const int64_t line = panel.row + i, band = fb_div(line, m->block_n);
+        if (!find_scales_up_to(q, band))
+            return false;
+        const fb_stream next = {(uintptr_t)fb_view_at(&p->lines, line, panel.col) + (uintptr_t)ahead,
+                                FB_PANEL * fb_formats[p->lines.type].size};
+        p->set->quantize(
+            m->type, fb_read_piece(p, (fb_window){line, panel.col, 1, panel.cols}).data, next,
+            divisors_of(q, 0, band, is_one_block ? 0 : panel.col, is_one_block ? FB_PANEL : panel.cols),
+            is_one_block ? 0 : FB_PANEL, panel.cols, q->scratch->codes + i * LINE_STRIDE);
+    }
+    fb_place_codes(p, panel, q->scratch->codes, LINE_STRIDE);
+    return true;
+}
+
+static bool quantize_by_columns(quantizer *q) {
+    const fb_view *lines = &q->packer.lines;
+    q->end = lines->cols;
+    for (fb_window panel = {0, 0, 0, 0}; panel.row < lines->rows; panel.row += FB_PANEL) {
+        panel.rows = (int)fb_min(FB_PANEL, lines->rows - panel.row);
+        for (panel.col = 0; panel.col < lines->cols; panel.col += panel.cols) {
+            panel.cols = fb_piece_cols(&q->packer, panel.col, lines->cols);
+            if (!quantize_columns(q, panel))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* A column that is short, or has short blocks of its own, would spend most of its time on their scales. In
+ * rows, a vector finds 16 at once, which is worth transposing the floats. */
+static fb_packer packer_for(const fb_kernel_set *set, fb_matrix *m, const fb_view *source, float *floats) {
+    fb_packer p = {set, m, *source, false, FB_READ_NEAREST, FB_LONGEST_PIECE, floats, {0, 0, 0, 0}};
+    const bool is_short = m->k <= SHORT_COLUMN && m->n >= FB_PANEL / 2 &&
+                          (m->block_k >= FB_STEP || m->block_n == 1 || m->k < 2 * FB_PANEL);
+    if (m->is_narrow || (fb_view_is_column_major(source) && !is_short)) {
+        p.by_columns = true;
+        p.lines = fb_view_transposed(source);
+    } else if (fb_view_is_column_major(source)) {
+        p.most_cols = FB_PANEL * fb_piece_rows(FB_PANEL * (int)m->k);
+    }
+    return p;
+}
+
 bool fb_matrix_quantize(const fb_kernel_set *set, fb_matrix *matrix, const fb_view *source, bool *is_finite) {
     *is_finite = true;
     if (!matrix->k || !matrix->n)
         return true;
-    quantizer q = {.packer = fb_packer_for(set, matrix, source), .scratch = fb_scratch_acquire()};
-    if (!q.scratch)
+    quantize_scratch *scratch = fb_scratch_acquire();
+    if (!scratch)
         return false;
-    for (int slot = 0; slot < FB_QUANTIZE_ROWS; slot++)
+    quantizer q = {.packer = packer_for(set, matrix, source, scratch->floats), .scratch = scratch};
+    for (int slot = 0; slot < FB_STEP; slot++)
         q.expanded[slot].band = -1;
-    *is_finite = quantize_tiles(&q);
+    *is_finite = q.packer.by_columns ? quantize_by_columns(&q) : quantize_by_rows(&q);
     set->end_streaming();
-    fb_scratch_release(q.scratch);
+    fb_scratch_release(scratch);
     return true;
 }

@@ -131,6 +131,18 @@ static void read_by_columns(const fb_kernel_set *set, const fb_view *view, fb_wi
                        target, target_stride);
         return;
     }
+    if (window.rows <= PIECE && view->col_stride == window.rows * view->row_stride) { /* many as one run */
+        const int most_cols = COLUMNS * ROWS / window.rows;
+        for (int col = 0; col < window.cols; col += most_cols) {
+            const int cols = (int)fb_min(most_cols, window.cols - col);
+            float run[COLUMNS * ROWS];
+            read_run(set, view, fb_view_at(view, window.row, window.col + col), view->row_stride,
+                     cols * window.rows, mode, run);
+            set->transpose((const char *)run, 4 * window.rows, cols, window.rows, target + col,
+                           target_stride);
+        }
+        return;
+    }
     for (int col = 0; col < window.cols; col += COLUMNS) {
         for (int row = 0; row < window.rows; row += ROWS) {
             int rows = (int)fb_min(ROWS, window.rows - row), cols = (int)fb_min(COLUMNS, window.cols - col);
@@ -164,8 +176,17 @@ void fb_read_window(const fb_kernel_set *set, const fb_view *view, fb_window win
         read_by_columns(set, view, window, mode, target, target_stride);
         return;
     }
-    if (window.rows >= 8 && window.cols > 0 && window.cols < PIECE && window.cols % 16 &&
-        view->row_stride == window.cols * view->col_stride) {
+    if (view->type == FB_FLOAT32) {
+        fb_copy_window(view, window, target, target_stride);
+        return;
+    }
+    const bool lie_end_to_end = view->row_stride == window.cols * view->col_stride;
+    if (lie_end_to_end && target_stride == window.cols) {
+        read_run(set, view, fb_view_at(view, window.row, window.col), view->col_stride,
+                 window.rows * window.cols, mode, target);
+        return;
+    }
+    if (lie_end_to_end && window.rows >= 8 && window.cols > 0 && window.cols < PIECE && window.cols % 16) {
         read_end_to_end(set, view, window, mode, target, target_stride);
         return;
     }
@@ -183,9 +204,16 @@ const float *fb_read_row(const fb_kernel_set *set, const fb_view *view, int64_t 
     return buffer;
 }
 
-void fb_copy_row(const fb_view *view, int64_t row, int64_t col, int count, void *target) {
+void fb_copy_window(const fb_view *view, fb_window window, void *elements, ptrdiff_t stride) {
     const int size = fb_formats[view->type].size;
-    copy_elements(size, view->swapped, target, size, fb_view_at(view, row, col), view->col_stride, count);
+    if (view->col_stride == size && !view->swapped && window.cols * size < 256 && window.rows >= 4) {
+        copy_short_rows(elements, stride * size, fb_view_at(view, window.row, window.col), view->row_stride,
+                        window.cols * size, window.rows);
+        return;
+    }
+    for (int row = 0; row < window.rows; row++)
+        copy_elements(size, view->swapped, (char *)elements + row * stride * size, size,
+                      fb_view_at(view, window.row + row, window.col), view->col_stride, window.cols);
 }
 
 void fb_write_window(const fb_view *view, fb_window window, const void *elements, ptrdiff_t stride) {

@@ -15,20 +15,23 @@ _WHOLE_AXIS = 2**60  # longer than any axis, and safe to add to in 64 bits
 _NAMED_SIZES = {"channel": (_WHOLE_AXIS, 1), "tensor": (_WHOLE_AXIS, _WHOLE_AXIS)}
 
 
+def _complaint(block: object) -> str:
+    return f"block is {block!r}, but must be 'channel', 'tensor' or a pair of positive integers (k, n)"
+
+
 def checked_block(block: Any) -> Block:
-    message = f"block is {block!r}, but must be 'channel', 'tensor' or a pair of positive integers (k, n)"
     if isinstance(block, str):
         if block not in _NAMED_SIZES:
-            raise ValueError(message)
+            raise ValueError(_complaint(block))
         return "channel" if block == "channel" else "tensor"
-    if not isinstance(block, tuple | list) or any(isinstance(size, bool) for size in block):
-        raise TypeError(message)
+    if not isinstance(block, tuple | list) or bool in map(type, block):
+        raise TypeError(_complaint(block))
     try:
-        sizes = [operator.index(size) for size in block]
+        sizes = list(map(operator.index, block))
     except TypeError:
-        raise TypeError(message) from None
+        raise TypeError(_complaint(block)) from None
     if len(sizes) != 2 or min(sizes) < 1:
-        raise ValueError(message)
+        raise ValueError(_complaint(block))
     return sizes[0], sizes[1]
 
 

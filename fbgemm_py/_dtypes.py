@@ -25,13 +25,18 @@ STORAGE_DTYPES: dict[str, DType] = RESULT_DTYPES | FP8_DTYPES
 # In the order of the C enum fb_type.
 READABLE_DTYPES: tuple[DType, ...] = (*STORAGE_DTYPES.values(), *map(np.dtype, _OTHER_INPUTS))
 
+_NAMES_OF_TYPES = {dtype.type: name for name, dtype in STORAGE_DTYPES.items()}
+
 
 def _name_of(dtype: Any) -> str | None:
     if isinstance(dtype, str):
         return dtype
+    scalar_type = dtype.type if isinstance(dtype, np.dtype) else dtype
+    if type(scalar_type) is type and scalar_type in _NAMES_OF_TYPES:
+        return _NAMES_OF_TYPES[scalar_type]
     if isinstance(dtype, getattr(sys.modules.get("torch"), "dtype", ())):
         return str(dtype).removeprefix("torch.")
-    if isinstance(dtype, np.dtype | type):
+    if isinstance(dtype, type):
         with contextlib.suppress(TypeError, ValueError):
             return str(np.dtype(dtype).type.__name__)
     return None

@@ -45,13 +45,14 @@ c.fb_init()
 cdef const c.fb_kernel_set *current_set = c.fb_available_set(0)
 cdef int default_threads = 1
 
+cdef tuple storage_dtypes = READABLE_DTYPES[:c.FB_FLOAT64]
 cdef signed char type_of_number[MOST_TYPE_NUMBERS]
 cdef int number_of_type[c.FB_FLOAT64]
 for number in range(MOST_TYPE_NUMBERS):
     type_of_number[number] = -1
 for code in np.typecodes["AllInteger"] + "?" + "d":  # some integer types have two numbers
     type_of_number[np.dtype(code).num] = READABLE_DTYPES.index(np.dtype(code))
-for index, dtype in enumerate(READABLE_DTYPES[:c.FB_FLOAT64]):
+for index, dtype in enumerate(storage_dtypes):
     type_of_number[dtype.num] = index
     number_of_type[index] = dtype.num
 
@@ -111,7 +112,11 @@ cdef float *float_grid(grid, int64_t rows, int64_t cols) except? NULL:
 
 
 cdef c.fb_type storage_type(dtype) except *:
-    return <c.fb_type><int>READABLE_DTYPES[:c.FB_FLOAT64].index(dtype)
+    cdef int index
+    for index in range(c.FB_FLOAT64):
+        if storage_dtypes[index] is dtype:  # comparing them would take longer than casting a short array
+            return <c.fb_type>index
+    return <c.fb_type><int>storage_dtypes.index(dtype)
 
 
 cdef int64_t blocks_in(int64_t size, int64_t block) except -1:
@@ -205,9 +210,10 @@ def cast(source, dtype, bint saturate):
     cdef c.fb_type type = storage_type(dtype)
     cdef c.fb_view view
     cdef bint done
-    result = np.empty(source.shape, dtype)
+    cdef PyArrayObject *header = as_ndarray(source)
+    result = PyArray_SimpleNew(PyArray_NDIM(header), PyArray_DIMS(header), number_of_type[<int>type])
     cdef char *target = PyArray_BYTES(<PyArrayObject *>result)
-    source = describe_or_copy(source.reshape(-1) if source.flags.c_contiguous else source, &view)
+    source = describe_or_copy(source, &view)
     with nogil:
         done = c.fb_cast(kernels, &view, type, saturate, target)
     check_scratch(done)

@@ -67,7 +67,7 @@ def pack(b: Any, dtype: Any = None, *, block: Block | None = None) -> PackedMatr
 
     if target is own_dtype and block is None:
         return _pack_as_is(b, target)
-    if target.name in FP8_DTYPES:
+    if target.itemsize == 1:
         return _pack_with_new_scales(b, target, "channel" if block is None else checked_block(block))
     if block is not None:
         raise ValueError(f"block is {block!r}, but {target} takes no scales; only the fp8 types do")
@@ -86,7 +86,7 @@ def quantize(b: Any, dtype: Any, *, block: Block = "channel") -> tuple[Array, Ar
     Each block's largest magnitude becomes the largest value of `dtype`. `b` must be finite.
     """
     b, target = as_matrix(b, "b"), storage_dtype(dtype)
-    if target.name not in FP8_DTYPES:
+    if target.itemsize != 1:
         raise ValueError(f"dtype is {target}, but quantize needs one of {', '.join(FP8_DTYPES)}")
     packed = _pack_with_new_scales(b, target, checked_block(block))
     return packed.codes(), np.array(packed.scale)

@@ -238,6 +238,21 @@ typedef struct {
     fb_amx_kernel *multiply_bfloat16, *multiply_fp8;
 } fb_amx_kernels;
 
+/* What is prefetched: `step` bytes for each vector. */
+typedef struct {
+    uintptr_t address;
+    ptrdiff_t step;
+} fb_stream;
+
+typedef struct {
+    fb_type type;
+    fb_rows floats, divisors;
+    uint8_t *target; /* aligned to a line */
+    ptrdiff_t panel_stride;
+    bool streams; /* its stores bypass the cache, and other threads must not read them before `end_streaming`
+                   */
+} fb_quantizing;
+
 struct fb_kernel_set {
     const char *name;
     /* The same bits by other decoders; NULL if this has no tables. It also lends the tiles for other weights
@@ -269,7 +284,7 @@ struct fb_kernel_set {
     /* Rounds a tile of the result to float16 or bfloat16, in rows that are `stride` bytes apart. */
     void (*narrow_result)(fb_type type, fb_rows floats, int rows, int panels, char *target, ptrdiff_t stride);
 
-    /* Runs of a storage type to and from floats. `encode` may work in place. */
+    /* Runs of a storage type to and from floats. `encode` may work in place, but not to fp8. */
     void (*decode)(fb_type type, const void *source, int64_t count, float *target);
     void (*encode)(fb_type type, bool saturate, const void *floats, int64_t count, void *target);
     /* To the nearest floats, after a rounding to odd that clears the low bits in `cut`. */
@@ -278,14 +293,12 @@ struct fb_kernel_set {
      * are far, it prefetches each row. */
     void (*round_for_dot)(const float *floats, ptrdiff_t stride, int rows, int cols, bool is_far,
                           float *pairs, ptrdiff_t pairs_stride);
-    /* Finite floats over their divisors to fp8, saturating. Each 16 floats, and the rest, have 16
-     * divisors, `step` after the last ones. It prefetches `ahead` bytes beyond each float. */
-    void (*quantize)(fb_type type, const float *floats, ptrdiff_t ahead, const float *divisors, int step,
+    /* Whole vectors of finite floats over their divisors to fp8, saturating. Each vector has 16 divisors,
+     * `step` after the last ones. */
+    void (*quantize)(fb_type type, const float *floats, fb_stream next, const float *divisors, int step,
                      int count, uint8_t *target);
-    /* The same for a multiple of FB_STEP rows, into whole panels. These stores bypass the cache: `target`
-     * must be aligned to a line, and `end_streaming` be called before another thread reads it. */
-    void (*quantize_rows)(fb_type type, const float *const floats[], const float *const divisors[], int rows,
-                          int cols, uint8_t *target, ptrdiff_t panel_stride);
+    /* The same for a multiple of FB_STEP rows, into panels. */
+    void (*quantize_rows)(const fb_quantizing *job, int rows, int panels);
     void (*end_streaming)(void);
     /* target[c][r] = source[r][c], for 32-bit elements. The source's stride is in bytes. */
     void (*transpose)(const char *source, int64_t source_stride, int rows, int cols, float *target,
@@ -293,8 +306,12 @@ struct fb_kernel_set {
 
     /* The largest magnitude, as bits, among which NaN is larger than infinity. */
     uint32_t (*peak)(const float *floats, int64_t count);
-    /* peaks[i] = the largest of peaks[i] and each |rows[r][i]|, in the same sense. */
-    void (*raise_peaks)(const float *const rows[FB_PEAK_ROWS], int count, float *peaks);
+    /* That of each of `count` short runs, which lie end to end. */
+    void (*peaks_of_runs)(const float *floats, int length, int count, float *peaks);
+    /* peaks[i] = the largest of peaks[i] and each row's |floats[i]|, in the same sense, for whole vectors. */
+    void (*raise_peaks)(fb_rows floats, int rows, int cols, float *peaks);
+    /* Whether no code is NaN or infinite. They fill a multiple of four bytes. */
+    bool (*are_finite)(fb_type type, const uint8_t *codes, int count);
     /* Copies rows of floats times `factor`, in place or not. Unless that is 1, returns their peak. */
     uint32_t (*amplify)(const float *floats, ptrdiff_t stride, int rows, int cols, float factor,
                         float *target, ptrdiff_t target_stride);

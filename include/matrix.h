@@ -57,11 +57,11 @@ FB_INLINE int64_t fb_scale_index(const fb_matrix *matrix, int64_t grid_row, int6
     return (grid_col / FB_PANEL * matrix->grid_rows + grid_row) * FB_PANEL + grid_col % FB_PANEL;
 }
 
-FB_INLINE void fb_set_scale(fb_matrix *matrix, int64_t grid_row, int64_t grid_col, float scale) {
-    matrix->scales[fb_scale_index(matrix, grid_row, grid_col)] = scale;
-    if ((fb_bits_of(scale) & ~FB_SIGN_BIT) >= fb_power_of_two_bits(128 - FB_HEADROOM))
-        matrix->has_huge_scale = true;
-}
+/* Both set `count` scales of the grid, from this place on. */
+void fb_set_scales_down(fb_matrix *matrix, int64_t grid_row, int64_t grid_col, int64_t count,
+                        const float *scales);
+void fb_set_scales_across(fb_matrix *matrix, int64_t grid_row, int64_t grid_col, int64_t count,
+                          const float *scales);
 
 /* Writes the scales of a panel's columns in `count` rows of the grid, FB_PANEL floats for each row. */
 void fb_panel_scales(const fb_matrix *matrix, int64_t panel, int64_t grid_row, int count, float *target);

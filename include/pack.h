@@ -1,39 +1,81 @@
-/* The parts of packing. A source is read in lines, which are its rows or its columns, whichever lie in order
- * in memory. */
+/* The parts of packing. A source is read in lines, which are its rows or its columns, and those in pieces:
+ * windows of whole vectors, with many lines if they are short. */
 #ifndef FB_PACK_H
 #define FB_PACK_H
 
 #include "view.h"
+
+enum {
+    FB_PIECE_FLOATS = 4096, /* unless its lines are long */
+    FB_LONGEST_PIECE = 12288,
+    FB_MOST_PIECE_FLOATS = FB_MOST_NARROW_COLUMNS * (FB_LONGEST_PIECE + FB_PANEL),
+};
 
 typedef struct {
     const fb_kernel_set *set;
     fb_matrix *matrix;
     fb_view lines; /* as rows */
     bool by_columns;
+    fb_read_mode mode;
+    int most_cols;  /* of a piece; a multiple of FB_PANEL */
+    float *floats;  /* FB_MOST_PIECE_FLOATS, for pieces that can't be used in place */
+    fb_window held; /* by them */
 } fb_packer;
 
-FB_INLINE fb_packer fb_packer_for(const fb_kernel_set *set, fb_matrix *matrix, const fb_view *source) {
-    const bool by_columns = matrix->is_narrow || fb_view_is_column_major(source);
-    return (fb_packer){set, matrix, by_columns ? fb_view_transposed(source) : *source, by_columns};
+/* The width of the piece that starts here, if lines are read up to `end`. It includes any padding. */
+int fb_piece_cols(const fb_packer *packer, int64_t start, int64_t end);
+
+/* The height of a piece of this width: a power of two. */
+int fb_piece_rows(int cols);
+
+/* Whether a window, of whatever height, needs no room in scratch. */
+FB_INLINE bool fb_is_in_place(const fb_packer *packer, fb_window piece) {
+    const fb_view *lines = &packer->lines;
+    return fb_view_has_float_rows(lines) && piece.row + piece.rows <= lines->rows &&
+           piece.col + piece.cols <= lines->cols;
 }
 
-/* Pads the codes of a window on the lines, which are `stride` bytes apart, and puts them into their panels.
+/* For rows of so many bytes in scratch, which would crowd into a few cache sets if they lay whole KiB apart.
  */
-void fb_place_codes(const fb_packer *packer, fb_window tile, uint8_t *codes, ptrdiff_t stride);
+FB_INLINE ptrdiff_t fb_uncrowded(ptrdiff_t bytes) { return bytes % 1024 ? bytes : bytes + FB_LINE; }
 
-enum { FB_PEAK_RUN = 16384 };
+/* Makes `floats` hold a piece, and perhaps the lines after it. */
+void fb_hold_piece(fb_packer *packer, const fb_window *piece);
 
-typedef struct {
-    float peaks[FB_PEAK_RUN];
-    float floats[FB_PEAK_ROWS][FB_PEAK_RUN + FB_PANEL];
-} fb_scale_scratch;
+/* Up to FB_QUANTIZE_ROWS or fb_piece_rows lines as floats, with zeros beyond the source's ends. They last
+ * until the next call. */
+FB_INLINE fb_rows fb_read_piece(fb_packer *packer, fb_window piece) {
+    if (fb_is_in_place(packer, piece))
+        return (fb_rows){(float *)fb_view_at(&packer->lines, piece.row, piece.col),
+                         (ptrdiff_t)(packer->lines.row_stride / 4)};
+    const fb_window *held = &packer->held;
+    if (piece.col != held->col || piece.cols != held->cols || piece.row < held->row ||
+        piece.row + piece.rows > held->row + held->rows)
+        fb_hold_piece(packer, &piece);
+    const ptrdiff_t stride = fb_uncrowded(4 * (ptrdiff_t)piece.cols) / 4;
+    return (fb_rows){packer->floats + (piece.row - held->row) * stride, stride};
+}
+
+/* Puts the codes of a piece's lines, which are `stride` bytes apart, into their panels. It pads them to whole
+ * panels and steps first. */
+void fb_place_codes(const fb_packer *packer, fb_window piece, uint8_t *codes, ptrdiff_t stride);
 
 /* A band is the lines that share their scales. */
 FB_INLINE int64_t fb_band_lines(const fb_packer *packer) {
     return packer->by_columns ? packer->matrix->block_n : packer->matrix->block_k;
 }
 
-/* Sets a band's scales from its largest magnitudes. Returns false if one of those is not finite. */
-bool fb_find_scales(const fb_packer *packer, int64_t band, fb_scale_scratch *scratch);
+/* How many elements of a line share one. */
+FB_INLINE int64_t fb_block_length(const fb_packer *packer) {
+    return packer->by_columns ? packer->matrix->block_k : packer->matrix->block_n;
+}
+
+typedef struct {
+    float of_elements[FB_LONGEST_PIECE], of_blocks[FB_LONGEST_PIECE];
+} fb_peaks;
+
+/* Sets the scales of a band's blocks from element `first` to `end`, by their largest magnitudes. Returns
+ * false if one of those is not finite. */
+bool fb_find_scales(fb_packer *packer, int64_t band, int64_t first, int64_t end, fb_peaks *peaks);
 
 #endif

@@ -44,10 +44,10 @@ void fb_read_window(const fb_kernel_set *set, const fb_view *view, fb_window win
 const float *fb_read_row(const fb_kernel_set *set, const fb_view *view, int64_t row, int64_t col, int count,
                          fb_read_mode mode, float *buffer);
 
-/* Part of one row as native elements of the view's own type. */
-void fb_copy_row(const fb_view *view, int64_t row, int64_t col, int count, void *target);
+/* Loads rows of native elements of the view's type. The stride is in elements. */
+void fb_copy_window(const fb_view *view, fb_window window, void *elements, ptrdiff_t stride);
 
-/* Stores rows of native elements of the view's type. The stride is in elements. */
+/* Stores them. */
 void fb_write_window(const fb_view *view, fb_window window, const void *elements, ptrdiff_t stride);
 
 #endif

@@ -42,6 +42,7 @@ EMULATED = {
         "test_the_default*float16*",
         "test_pickles*float16*",
     ],
+    "test_packing_shapes.py": ["test_quantizing_small*channel-float32]", "test_a_lone*e4m3fn*"],
     "test_products.py": [
         "test_every_pair*-float32]",
         "test_random_shapes*-F-float32]",

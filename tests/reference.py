@@ -54,6 +54,16 @@ def expand(grid, block, shape):
     return grid[np.ix_(np.arange(shape[0]) // k, np.arange(shape[1]) // n)]
 
 
+def quantize_with_numpy(b, name, block):
+    k, n = block_sizes(block, b.shape)
+    peaks = np.maximum.reduceat(np.abs(b), range(0, b.shape[0], k), axis=0)
+    peaks = np.maximum.reduceat(peaks, range(0, b.shape[1], n), axis=1)
+    largest = np.float32(ml_dtypes.finfo(dtype_of(name)).max)
+    scale = np.where(peaks == 0, np.float32(1), np.maximum(peaks / largest, np.finfo(np.float32).tiny))
+    divisors = expand(scale, (min(k, len(b)), n), b.shape)
+    return np.clip(b / divisors, -largest, largest).astype(dtype_of(name)), scale
+
+
 def ieee_product(a, b):
     """`a @ b` in float64 with no BLAS, which may skip zeros and so lose a NaN."""
     with np.errstate(invalid="ignore"):

@@ -7,7 +7,7 @@ import pytest
 import fbgemm_py as fb
 
 from optional import shared_file
-from reference import STORAGE, assert_same_values, dtype_of, every_code, wide
+from reference import FP8, STORAGE, assert_same_values, dtype_of, every_code, wide
 
 NARROW = STORAGE[1:]
 
@@ -54,6 +54,31 @@ def test_rounds_once_at_every_boundary(isa, name, source, saturate):
     assert_same_values(fb.cast(x, name, saturate=saturate), round_once(x, name, saturate))
 
 
+@pytest.mark.parametrize("saturate", [False, True])
+@pytest.mark.parametrize("name", FP8)
+def test_long_runs_round_alike_before_and_after_a_nan_or_a_huge_value(isa, name, saturate):
+    """AVX2 has a quicker way for runs that have neither."""
+    ties = around_every_tie(name, np.float32)
+    usual = np.append(ties[np.abs(ties) < 2.0**100], np.float32([2.0**100 - 2.0**76, -(2.0**99), 3e5]))
+    x = np.resize(usual, 4001)
+    assert_same_values(fb.cast(x, name, saturate=saturate), round_once(x, name, saturate))
+    for place, unusual in enumerate([2.0**100, -(2.0**107), 2.0**108, 3e38, -np.inf, np.nan]):
+        y = x.copy()
+        y[700 * place + 17] = unusual
+        expected = np.where(np.isnan(y), np.nan, wide(round_once(y, name, saturate)))
+        assert_same_values(fb.cast(y, name, saturate=saturate), expected)
+
+
+@pytest.mark.parametrize("name", FP8)
+def test_quantizing_rounds_once_at_every_boundary(isa, name):
+    ties = around_every_tie(name, np.float32)
+    b = np.resize(ties[np.abs(ties) <= ladder(name)[-2]], (301, 35))
+    for source in (b, b.copy("F"), b.T):
+        codes, scale = fb.quantize(source, name, block="tensor")
+        assert scale.item() == 1
+        assert_same_values(codes, round_once(source, name, saturate=True))
+
+
 @pytest.mark.parametrize("target", STORAGE)
 @pytest.mark.parametrize("source", NARROW)
 def test_every_code_to_every_type(isa, source, target):
@@ -94,6 +119,21 @@ def test_the_result_is_new_and_c_contiguous(isa, rng, shape, order):
         assert (result.shape, result.dtype, result.flags.c_contiguous) == (shape, dtype_of(name), True)
         assert not np.shares_memory(result, x)
         assert_same_values(result.reshape(-1), x.astype(dtype_of(name)).reshape(-1))
+
+
+def test_views_whose_rows_lie_end_to_end_or_nearly(rng):
+    x = rng.standard_normal((90, 12), np.float32)
+    views = [
+        x[::-1, ::-1],
+        x[:, ::2],
+        x[:, 1::5],
+        x[:, 3:4],
+        x[::-1],
+        x[2:3],
+        np.broadcast_to(x[0, 0], (7, 9)),
+    ]
+    for view in views:
+        assert_same_values(fb.cast(view, "float8_e4m3fn"), view.astype(ml_dtypes.float8_e4m3fn))
 
 
 @pytest.mark.parametrize("name", NARROW)

@@ -11,20 +11,10 @@ from numpy.testing import assert_array_equal
 
 import fbgemm_py as fb
 
-from reference import FP8, STORAGE, WIDE, assert_same_bits, block_sizes, dtype_of, expand, grid_shape
+from reference import FP8, STORAGE, WIDE, assert_same_bits, dtype_of, grid_shape, quantize_with_numpy
 
 E4M3 = "float8_e4m3fn"
 BLOCKS = ["channel", "tensor", (128, 128), (32, 1), (1, 1), (3, 7), (1, 40), (10**30, 16)]
-
-
-def quantize_with_numpy(b, name, block):
-    k, n = block_sizes(block, b.shape)
-    peaks = np.maximum.reduceat(np.abs(b), range(0, b.shape[0], k), axis=0)
-    peaks = np.maximum.reduceat(peaks, range(0, b.shape[1], n), axis=1)
-    largest = np.float32(ml_dtypes.finfo(dtype_of(name)).max)
-    scale = np.where(peaks == 0, np.float32(1), np.maximum(peaks / largest, np.finfo(np.float32).tiny))
-    divisors = expand(scale, (min(k, len(b)), n), b.shape)
-    return np.clip(b / divisors, -largest, largest).astype(dtype_of(name)), scale
 
 
 @pytest.mark.parametrize("order", ["C", "F"])

@@ -7,6 +7,8 @@
 #include "kernels/codes.h"
 #include "kernels/runs.h"
 
+#include "kernels/bytes.h"
+
 #include "kernels/convert.h"
 #include "kernels/decode.h"
 #include "kernels/layout.h"
@@ -197,7 +199,9 @@ const fb_kernel_set SET = {
     .end_streaming = end_streaming,
     .transpose = transpose,
     .peak = peak,
+    .peaks_of_runs = peaks_of_runs,
     .raise_peaks = raise_peaks,
+    .are_finite = are_finite,
     .amplify = amplify,
     .scale_rows = scale_rows,
     .pack_rows = pack_rows,

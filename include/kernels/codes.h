@@ -25,7 +25,7 @@ FB_INLINE int dropped_bits(code_kind kind) {
 typedef struct {
     uint32_t smallest_normal; /* as float32 bits */
     uint32_t ceiling;         /* larger magnitudes are rounded as if they were this one */
-    uint32_t max_code, nan_code;
+    uint32_t ceiling_code, max_code, nan_code;
     uint32_t first_special; /* the float32 bits of the code after max_code */
     bool has_negative_zero;
 } code_limits;
@@ -36,8 +36,9 @@ static inline code_limits limits_of(fb_type type, bool saturate) {
     limits.smallest_normal = fb_power_of_two_bits(1 - format->bias);
     /* Had the exponents no end, the code after the largest would be a number: the one that overflow rounds
      * to. */
-    uint32_t ceiling_code = format->max_code + !saturate;
-    limits.ceiling = (ceiling_code << (23 - format->mantissa_bits)) + limits.smallest_normal - (1u << 23);
+    limits.ceiling_code = format->max_code + !saturate;
+    limits.ceiling =
+        (limits.ceiling_code << (23 - format->mantissa_bits)) + limits.smallest_normal - (1u << 23);
     limits.max_code = format->max_code;
     limits.nan_code = format->nan_code;
     limits.first_special = format->has_infinity ? FB_INFINITY_BITS : FB_NAN_BITS;

@@ -5,9 +5,11 @@ FB_INLINE void decode_as(code_kind kind, code_limits limits, const char *source,
                          float *target) {
     const int size = kind_size(kind);
     const int64_t last = fb_max(count - 16, 0);
-    for (int64_t first = 0; first < last; first += 16)
+    for (int64_t first = 0; first < last; first += 16) {
+        prefetch((uintptr_t)(source + first * size) + RUN_PREFETCH);
         vec_store(target + first,
                   codes_to_floats(kind, &limits, load_lanes(size, source + first * size, 16)));
+    }
     if (count)
         store_lanes(4, target + last, count,
                     codes_to_floats(kind, &limits, load_lanes(size, source + last * size, count)));
@@ -18,6 +20,30 @@ FB_INLINE void encode_lanes(code_kind kind, const code_limits *limits, const cha
     prefetch((uintptr_t)(floats + 4 * first) + ahead);
     store_lanes(kind_size(kind), target + kind_size(kind) * first, count,
                 floats_to_codes(kind, true, limits, load_lanes(4, floats + 4 * first, count)));
+}
+
+/* Returns how many it took. It stops at a stretch that has a NaN or a huge value. */
+FB_INLINE int64_t encode_usual_fp8(code_kind kind, const code_limits *limits, const char *floats,
+                                   int64_t count, char *target) {
+    int64_t done = 0;
+#ifdef PACKS_BYTES
+    for (int64_t end; (end = fb_min(done + 1024, count & -32)) > done; done = end) {
+        vec peaks = vec_splat(0);
+        for (int64_t first = done; first < end; first += 32) {
+            const char *at = floats + 4 * first;
+            const vec x = vec_load(at), y = vec_load(at + 64);
+            prefetch((uintptr_t)at + RUN_PREFETCH);
+            prefetch((uintptr_t)at + RUN_PREFETCH + 64);
+            peaks = vec_max_bits(peaks, vec_max_bits(vec_abs(x), vec_abs(y)));
+            store_fp8(kind, limits, x, y, false, false, (uint8_t *)target + first);
+        }
+        if (largest_lane(peaks) >= LEAST_UNROUNDED)
+            break;
+    }
+#else
+    (void)kind, (void)limits, (void)floats, (void)count, (void)target;
+#endif
+    return done;
 }
 
 /* Memory serves several streams faster than one, so a long run is read in eight parts, side by side, while
@@ -32,6 +58,8 @@ FB_INLINE void encode_as(code_kind kind, code_limits limits, const char *floats,
     /* A long run that is one stream, as cast.c makes them for some CPUs, needs more in flight. */
     const uintptr_t ahead = LOADS_WHOLE_LINES && count >= 2048 ? 8192 : RUN_PREFETCH;
     int64_t first = 8 * part;
+    if (kind_size(kind) == 1)
+        first += encode_usual_fp8(kind, &limits, floats + 4 * first, count - first, target + first);
     for (; first + 16 <= count; first += 16)
         encode_lanes(kind, &limits, floats, first, 16, ahead, target);
     if (first < count)
@@ -107,4 +135,23 @@ static void round_doubles(const char *doubles, int count, uint64_t cut, float *t
 static void encode(fb_type type, bool saturate, const void *floats, int64_t count, void *target) {
     code_limits limits = limits_of(type, saturate);
     WITH_KIND_OF(type, encode_as, limits, floats, count, target)
+}
+
+/* A lane holds one to four codes, and each one's sign bit becomes set if it is not finite. */
+FB_INLINE vec mark_specials(bool has_negative_zero, uint32_t signs, uint32_t room, vec codes) {
+    const vec magnitudes = vec_and(codes, vec_splat_bits(~signs));
+    return has_negative_zero ? vec_add_bits(magnitudes, vec_splat_bits(room))
+                             : vec_and(vec_sub_bits(vec_splat_bits(signs), magnitudes), codes);
+}
+
+static bool are_finite(fb_type type, const uint8_t *codes, int count) {
+    const code_limits limits = limits_of(type, false);
+    const int size = fb_formats[type].size, lanes = count * size / 4;
+    const uint32_t each = size == 1 ? 0x01010101 : size == 2 ? 0x00010001 : 1;
+    const uint32_t signs = each << (8 * size - 1), room = ~signs - each * limits.max_code;
+    vec marks = vec_splat(0);
+    for (int lane = 0; lane < lanes; lane += 16)
+        marks = vec_or(marks, mark_specials(limits.has_negative_zero, signs, room,
+                                            load_lanes(4, codes + 4 * lane, lanes - lane)));
+    return !largest_lane(vec_shift_right(vec_and(marks, vec_splat_bits(signs)), 1));
 }

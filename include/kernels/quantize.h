@@ -1,59 +1,51 @@
 /* Finite floats over their scales to fp8 codes. */
 
-FB_INLINE vec quantize_lanes(code_kind kind, const code_limits *limits, const float *floats,
-                             const float *divisors, int count) {
-    return floats_to_codes(kind, false, limits, vec_div(load_lanes(4, floats, count), vec_load(divisors)));
+FB_INLINE vec quotient(const float *floats, const float *divisors) {
+    return vec_div(vec_load(floats), vec_load(divisors));
 }
 
-FB_INLINE void quantize_as(code_kind kind, code_limits limits, const float *floats, ptrdiff_t ahead,
+FB_INLINE void quantize_as(code_kind kind, code_limits limits, const float *floats, fb_stream next,
                            const float *divisors, int step, int count, uint8_t *target) {
-    for (; count >= 16; count -= 16, floats += 16, divisors += step, target += 16) {
-        prefetch((uintptr_t)floats + ahead);
-        vec_store_u8(target, quantize_lanes(kind, &limits, floats, divisors, 16));
+    for (; count >= 32; count -= 32, floats += 32, divisors += 2 * step, target += 32) {
+        prefetch(next.address);
+        prefetch(next.address + (uintptr_t)next.step);
+        next.address += (uintptr_t)(2 * next.step);
+        store_fp8(kind, &limits, quotient(floats, divisors), quotient(floats + 16, divisors + step), false,
+                  false, target);
     }
     if (count)
-        store_lanes(1, target, count, quantize_lanes(kind, &limits, floats, divisors, count));
+        vec_store_u8(target, floats_to_codes(kind, false, &limits, quotient(floats, divisors)));
 }
 
-static void quantize(fb_type type, const float *floats, ptrdiff_t ahead, const float *divisors, int step,
+static void quantize(fb_type type, const float *floats, fb_stream next, const float *divisors, int step,
                      int count, uint8_t *target) {
     if (kind_of(type) == AS_E4M3)
-        quantize_as(AS_E4M3, limits_of(type, true), floats, ahead, divisors, step, count, target);
+        quantize_as(AS_E4M3, limits_of(type, true), floats, next, divisors, step, count, target);
     else
-        quantize_as(AS_E5M2, limits_of(type, true), floats, ahead, divisors, step, count, target);
+        quantize_as(AS_E5M2, limits_of(type, true), floats, next, divisors, step, count, target);
 }
 
-FB_INLINE void quantize_panel(code_kind kind, const code_limits *limits, const float *const floats[],
-                              const float *const divisors[], int rows, ptrdiff_t col, int count,
-                              uint8_t *target) {
-    for (ptrdiff_t row = 0; row < rows; row += 2) {
-        const float *even = floats[row] + col, *odd = floats[row + 1] + col;
-        prefetch((uintptr_t)even + RUN_PREFETCH / 3);
-        prefetch((uintptr_t)odd + RUN_PREFETCH / 3);
-        const vec low = quantize_lanes(kind, limits, even, divisors[row] + col, count);
-        const vec high = quantize_lanes(kind, limits, odd, divisors[row + 1] + col, count);
-        vec_stream_u16(target + row * FB_PANEL, vec_or(low, vec_shift_left(high, 8)));
+FB_INLINE void quantize_rows_as(code_kind kind, code_limits limits, fb_quantizing job, int rows, int panels) {
+    for (ptrdiff_t panel = 0; panel < panels; panel++) {
+        const float *floats = job.floats.data + panel * FB_PANEL,
+                    *divisors = job.divisors.data + panel * FB_PANEL;
+        uint8_t *target = job.target + panel * job.panel_stride;
+        for (ptrdiff_t row = 0; row < rows; row += 2) {
+            const float *even = floats + row * job.floats.stride, *odd = even + job.floats.stride;
+            prefetch((uintptr_t)even + RUN_PREFETCH / 3);
+            prefetch((uintptr_t)odd + RUN_PREFETCH / 3);
+            store_fp8(kind, &limits, quotient(even, divisors + row * job.divisors.stride),
+                      quotient(odd, divisors + (row + 1) * job.divisors.stride), true, job.streams,
+                      target + row * FB_PANEL);
+        }
     }
 }
 
-FB_INLINE void quantize_rows_as(code_kind kind, code_limits limits, const float *const floats[],
-                                const float *const divisors[], int rows, int cols, uint8_t *target,
-                                ptrdiff_t panel_stride) {
-    int col = 0;
-    for (; col + FB_PANEL <= cols; col += FB_PANEL)
-        quantize_panel(kind, &limits, floats, divisors, rows, col, FB_PANEL,
-                       target + col / FB_PANEL * panel_stride);
-    if (col < cols)
-        quantize_panel(kind, &limits, floats, divisors, rows, col, cols - col,
-                       target + col / FB_PANEL * panel_stride);
-}
-
-static void quantize_rows(fb_type type, const float *const floats[], const float *const divisors[], int rows,
-                          int cols, uint8_t *target, ptrdiff_t panel_stride) {
-    if (kind_of(type) == AS_E4M3)
-        quantize_rows_as(AS_E4M3, limits_of(type, true), floats, divisors, rows, cols, target, panel_stride);
+static void quantize_rows(const fb_quantizing *job, int rows, int panels) {
+    if (kind_of(job->type) == AS_E4M3)
+        quantize_rows_as(AS_E4M3, limits_of(job->type, true), *job, rows, panels);
     else
-        quantize_rows_as(AS_E5M2, limits_of(type, true), floats, divisors, rows, cols, target, panel_stride);
+        quantize_rows_as(AS_E5M2, limits_of(job->type, true), *job, rows, panels);
 }
 
 static void end_streaming(void) { fence_streams(); }

@@ -3,14 +3,6 @@
 /* Long runs come from memory, and are prefetched this many bytes ahead. */
 enum { RUN_PREFETCH = 1536 };
 
-FB_INLINE uint32_t largest_lane(vec magnitudes) {
-    int32_t lanes[16], largest = 0;
-    vec_store(lanes, magnitudes);
-    for (int lane = 0; lane < 16; lane++)
-        largest = lanes[lane] > largest ? lanes[lane] : largest;
-    return (uint32_t)largest;
-}
-
 /* The loops below do little but wait for memory, which serves four streams faster than one. */
 FB_INLINE vec raised(vec peaks, const float *floats, int64_t count) {
     return vec_max_bits(peaks, vec_abs(load_lanes(4, floats, count)));
@@ -20,28 +12,44 @@ static uint32_t peak(const float *floats, int64_t count) {
     const int64_t quarter = count / 64 * 16;
     vec peaks = vec_splat(0);
     for (int64_t first = 0; first < quarter; first += 16)
-        for (int stream = 0; stream < 4; stream++) {
+        for (int stream = 0; stream < 4; stream++)
             peaks = raised(peaks, floats + first + stream * quarter, 16);
-        }
     for (int64_t i = 4 * quarter; i < count; i += 16)
         peaks = raised(peaks, floats + i, count - i);
     return largest_lane(peaks);
 }
 
-FB_INLINE void raise_lanes(const float *const rows[FB_PEAK_ROWS], int first, int count, float *peaks) {
-    vec x = load_lanes(4, peaks + first, count);
-    x = raised(raised(x, rows[0] + first, count), rows[1] + first, count);
-    x = raised(raised(x, rows[2] + first, count), rows[3] + first, count);
-    store_lanes(4, peaks + first, count, x);
+/* A run's last vector overlaps the one before it. */
+static void peaks_of_runs(const float *floats, int length, int count, float *peaks) {
+    for (int run = 0; run < count; run++, floats += length) {
+        uint32_t largest = 0;
+        if (length < 16) {
+            for (int i = 0; i < length; i++)
+                largest = (uint32_t)fb_max(largest, fb_bits_of(floats[i]) & ~FB_SIGN_BIT);
+        } else {
+            vec lanes = vec_abs(vec_load(floats + length - 16));
+            for (int i = 0; i < length - 16; i += 16)
+                lanes = raised(lanes, floats + i, 16);
+            largest = largest_lane(lanes);
+        }
+        peaks[run] = fb_float_from_bits(largest);
+    }
 }
 
-static void raise_peaks(const float *const rows[FB_PEAK_ROWS], int count, float *peaks) {
-    const float *const copy[FB_PEAK_ROWS] = {rows[0], rows[1], rows[2], rows[3]}; /* no store can alias it */
-    int first = 0;
-    for (; first + 16 <= count; first += 16)
-        raise_lanes(copy, first, 16, peaks);
-    if (first < count)
-        raise_lanes(copy, first, count - first, peaks);
+/* The rows that are read together lie far apart, so that each is a stream that the CPU prefetches. */
+static void raise_peaks(fb_rows floats, int rows, int cols, float *peaks) {
+    const int64_t apart = fb_ceil_div(rows, FB_PEAK_ROWS), last = rows - 1;
+    for (int64_t row = 0; row < apart; row++) {
+        const float *first = floats.data + row * floats.stride,
+                    *second = floats.data + fb_min(row + apart, last) * floats.stride,
+                    *third = floats.data + fb_min(row + 2 * apart, last) * floats.stride,
+                    *fourth = floats.data + fb_min(row + 3 * apart, last) * floats.stride;
+        for (int col = 0; col < cols; col += 16) {
+            const vec some =
+                raised(raised(vec_abs(vec_load(first + col)), second + col, 16), third + col, 16);
+            vec_store(peaks + col, vec_max_bits(raised(some, fourth + col, 16), vec_load(peaks + col)));
+        }
+    }
 }
 
 FB_INLINE vec amplify_lanes(bool only_copies, const float *floats, int count, vec factor, float *target,

@@ -19,6 +19,7 @@
 #define HAS_SQUARES /* see squares.h */
 #define HAS_TRIOS   /* see trios.h */
 #define HAS_RELAY   /* see relay.h */
+#define PACKS_BYTES /* see bytes.h */
 #define HAS_SHIFT
 #define SHIFT_REORDERS_LANES
 
@@ -149,6 +150,9 @@ FB_PRIMITIVE vec vec_max_bits(vec a, vec b) {
     return join_bits(_mm256_max_epi32(bits(a.low), bits(b.low)),
                      _mm256_max_epi32(bits(a.high), bits(b.high)));
 }
+FB_PRIMITIVE uint32_t largest_lane(vec x) {
+    return largest_of_eight(_mm256_max_epi32(bits(x.low), bits(x.high)));
+}
 FB_PRIMITIVE vec vec_shift_left(vec a, int count) {
     return join_bits(_mm256_slli_epi32(bits(a.low), count), _mm256_slli_epi32(bits(a.high), count));
 }
@@ -195,13 +199,38 @@ FB_PRIMITIVE halves narrow(vec x) {
     return _mm256_permute4x64_epi64(_mm256_packus_epi32(bits(x.low), bits(x.high)), 0xd8);
 }
 FB_PRIMITIVE void vec_store_u16(void *p, vec x) { _mm256_storeu_si256((__m256i *)p, narrow(x)); }
-FB_PRIMITIVE void vec_stream_u16(void *p, vec x) { _mm256_stream_si256((__m256i *)p, narrow(x)); }
 
 FB_PRIMITIVE void vec_store_u8(void *p, vec x) {
     halves quads = _mm256_packus_epi32(bits(x.low), bits(x.high));
     __m128i bytes = _mm_packus_epi16(_mm256_castsi256_si128(quads), _mm256_extracti128_si256(quads, 1));
     _mm_storeu_si128((__m128i *)p, _mm_shuffle_epi32(bytes, 0xd8));
 }
+
+/* For bytes.h. Each lane's upper half plus its lower half, which is shifted left first. Both are signed. */
+FB_PRIMITIVE vec vec_add_halves(vec x, int count) {
+    const __m256i weights = _mm256_set1_epi32(0x10000 | 1 << count);
+    return join_bits(_mm256_madd_epi16(bits(x.low), weights), _mm256_madd_epi16(bits(x.high), weights));
+}
+
+/* These two make a byte of each lane, in an order of their own: one that holds the lane shifted right, or 255
+ * if that is more, and one with the lane's sign. */
+FB_PRIMITIVE halves saturated(vec x) { return _mm256_packs_epi32(bits(x.low), bits(x.high)); }
+FB_PRIMITIVE halves halves_pack_bytes(vec a, vec b, int count) {
+    return _mm256_packus_epi16(_mm256_srli_epi16(saturated(a), count),
+                               _mm256_srli_epi16(saturated(b), count));
+}
+FB_PRIMITIVE halves halves_pack_signs(vec a, vec b) { return _mm256_packs_epi16(saturated(a), saturated(b)); }
+
+/* Such bytes with those of `a` first, or in turns with those of `b`. */
+FB_PRIMITIVE halves halves_order_bytes(halves h, bool in_turns) {
+    if (!in_turns)
+        return _mm256_permutevar8x32_epi32(h, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+    const __m128i turns = _mm_setr_epi8(0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15);
+    return _mm256_permute4x64_epi64(_mm256_shuffle_epi8(h, _mm256_broadcastsi128_si256(turns)), 0xd8);
+}
+
+FB_PRIMITIVE halves halves_or(halves a, halves b) { return _mm256_or_si256(a, b); }
+FB_PRIMITIVE void halves_stream(void *p, halves h) { _mm256_stream_si256((__m256i *)p, h); }
 
 FB_PRIMITIVE vec vec_load_float16(const void *p) {
     return join(_mm256_cvtph_ps(load_16_bytes(p)), _mm256_cvtph_ps(load_16_bytes((const char *)p + 16)));

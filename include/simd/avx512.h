@@ -72,6 +72,10 @@ FB_PRIMITIVE vec vec_add_bits(vec a, vec b) { return from_bits(_mm512_add_epi32(
 FB_PRIMITIVE vec vec_sub_bits(vec a, vec b) { return from_bits(_mm512_sub_epi32(bits(a), bits(b))); }
 FB_PRIMITIVE vec vec_min_bits(vec a, vec b) { return from_bits(_mm512_min_epi32(bits(a), bits(b))); }
 FB_PRIMITIVE vec vec_max_bits(vec a, vec b) { return from_bits(_mm512_max_epi32(bits(a), bits(b))); }
+FB_PRIMITIVE uint32_t largest_lane(vec x) {
+    const vec eight = vec_max_bits(x, _mm512_shuffle_f32x4(x, x, 0xee));
+    return largest_of_eight(_mm256_castps_si256(_mm512_castps512_ps256(eight)));
+}
 FB_PRIMITIVE vec vec_shift_left(vec a, int count) { return from_bits(_mm512_slli_epi32(bits(a), count)); }
 FB_PRIMITIVE vec vec_shift_right(vec a, int count) {
     return from_bits(_mm512_srlv_epi32(bits(a), _mm512_set1_epi32(count)));

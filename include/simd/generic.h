@@ -112,6 +112,14 @@ FB_INLINE void vec_sum_lanes(vec a, vec b, vec c, vec d, float sums[4]) {
     sums[3] = sum_of_lanes(d);
 }
 
+/* The bits of the largest lane. None may be negative. */
+FB_INLINE uint32_t largest_lane(vec x) {
+    int32_t largest = 0;
+    for (int n = 0; n < 16; n++)
+        largest = x.i[n] > largest ? x.i[n] : largest;
+    return (uint32_t)largest;
+}
+
 FB_INLINE void prefetch(uintptr_t address) { (void)address; }
 /* For what is needed later, and should not crowd L1 meanwhile. */
 FB_INLINE void prefetch_to_l2(uintptr_t address) { (void)address; }

@@ -115,6 +115,9 @@ FB_PRIMITIVE vec vec_add_bits(vec a, vec b) { return QUARTERWISE(quad_add, a, b)
 FB_PRIMITIVE vec vec_sub_bits(vec a, vec b) { return QUARTERWISE(quad_sub, a, b); }
 FB_PRIMITIVE vec vec_min_bits(vec a, vec b) { return QUARTERWISE(quad_min, a, b); }
 FB_PRIMITIVE vec vec_max_bits(vec a, vec b) { return QUARTERWISE(quad_max, a, b); }
+FB_PRIMITIVE uint32_t largest_lane(vec x) {
+    return (uint32_t)vmaxvq_s32(ints(quad_max(quad_max(x.q0, x.q1), quad_max(x.q2, x.q3))));
+}
 
 FB_PRIMITIVE vec vec_shift_left(vec a, int count) {
     vec counts = vec_splat_bits((uint32_t)count);

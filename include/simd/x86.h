@@ -35,6 +35,12 @@ FB_PRIMITIVE __m128 add_halves(__m256 x) {
     return _mm_add_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
 }
 
+FB_PRIMITIVE uint32_t largest_of_eight(__m256i x) {
+    const __m128i four = _mm_max_epi32(_mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1));
+    const __m128i two = _mm_max_epi32(four, _mm_shuffle_epi32(four, 0x4e));
+    return (uint32_t)_mm_cvtsi128_si32(_mm_max_epi32(two, _mm_shuffle_epi32(two, 0xb1)));
+}
+
 /* Four floats of a row, beside the same four of the row that is four further down. */
 FB_PRIMITIVE __m256 load_two_quads(const char *source, int64_t stride) {
     __m256i upper = _mm256_castsi128_si256(load_16_bytes(source));

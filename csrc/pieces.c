@@ -1,0 +1,41 @@
+/* Reads a source for packing, so that the kernels see only whole vectors of floats. */
+#include "pack.h"
+
+typedef char a_tall_piece_fits[(int)FB_QUANTIZE_ROWS <= (int)FB_MOST_NARROW_COLUMNS ? 1 : -1];
+
+int fb_piece_cols(const fb_packer *p, int64_t start, int64_t end) {
+    const int cols = (int)fb_min(p->most_cols, end - start);
+    const int unit = p->matrix->is_narrow ? FB_STEP * FB_PANEL : FB_PANEL;
+    /* Only a ragged end needs copying, so it is a piece of its own. */
+    const bool leaves_end = cols > unit && fb_view_has_float_rows(&p->lines);
+    return (leaves_end ? cols : cols + unit - 1) & -unit;
+}
+
+int fb_piece_rows(int cols) {
+    int rows = 1;
+    while (2 * rows * cols <= FB_PIECE_FLOATS)
+        rows *= 2;
+    return rows;
+}
+
+/* It takes more lines than were asked for if they are short, or are those of a narrow matrix and lie across
+ * memory. */
+void fb_hold_piece(fb_packer *p, const fb_window *piece) {
+    const fb_view *lines = &p->lines;
+    const int cols = piece->cols;
+    const int64_t left = lines->rows - piece->row;
+    const bool takes_all = p->matrix->is_narrow && cols >= lines->cols && fb_view_is_column_major(lines);
+    const int64_t wanted = takes_all ? left : fb_min(fb_piece_rows(cols), fb_round_up(left, FB_STEP));
+    const int rows = (int)fb_max(piece->rows, wanted);
+    p->held = (fb_window){piece->row, piece->col, rows, cols};
+
+    const fb_window known = {piece->row, piece->col, (int)fb_min(rows, left),
+                             (int)fb_min(cols, lines->cols - piece->col)};
+    const ptrdiff_t stride = fb_uncrowded(4 * (ptrdiff_t)cols) / 4;
+    float *floats = p->floats;
+    for (int col = known.cols & -FB_PANEL; col < cols; col += FB_PANEL)
+        for (int row = 0; row < known.rows; row++)
+            memset(floats + row * stride + col, 0, FB_PANEL * sizeof *floats);
+    memset(floats + known.rows * stride, 0, (size_t)((rows - known.rows) * stride) * sizeof *floats);
+    fb_read_window(p->set, lines, known, p->mode, floats, stride);
+}
