@@ -52,6 +52,17 @@ def _random_shapes() -> Iterator[tuple[int, int, int]]:
             yield m, n, k
 
 
+def _random_matrices() -> Iterator[tuple[int, int]]:
+    """(N, K): log-uniform, with 10^4 to 2 * 10^7 elements."""
+    draw = random.Random(0)
+    while True:
+        n, k = (int(math.exp(draw.uniform(0, math.log(8192)))) for _ in range(2))
+        if 1e4 <= n * k <= 2e7:
+            yield n, k
+
+
+CONVERSIONS = [("4096x4096", 4096, 4096), *(("random", *shape) for shape in islice(_random_matrices(), 30))]
+
 CASES = [
     *(Case("512x512", m, 512, 512) for m in (1, 2, 4, 8, 16, 32, 64, 128)),
     *(

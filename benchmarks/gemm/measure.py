@@ -1,12 +1,9 @@
 """Runs the cases: prepare, check against float64, then time the contenders in turns."""
 
 import re
-import tracemalloc
-from functools import partial
 from importlib.metadata import version
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 from threadpoolctl import threadpool_info
@@ -16,8 +13,9 @@ import fbgemm_py as fb
 from fbgemm_py._info import cpu_name
 from fbgemm_py._timing import Calls, copies_to_stay_cold, median_seconds
 
-from .cases import CASES, Case
+from .cases import CASES, CONVERSIONS, Case
 from .contenders import CONTENDERS
+from .conversions import packing_memory, time_conversion
 from .limits import peak_calls, read_calls, two_thread_peak_calls
 
 _ROUNDS = 11  # at least; with fewer, the medians of long calls follow the host's other guests
@@ -66,25 +64,6 @@ def _time_case(case: Case, weights: Weights, seconds: float, avx2: bool) -> dict
     return {"group": case.group, "m": case.m, "n": case.n, "k": case.k, "cold": case.cold, "us": times}
 
 
-def _conversions(seconds: float) -> dict[str, Any]:
-    b = np.random.default_rng(0).standard_normal((4096, 4096), np.float32)
-    fp8 = ml_dtypes.float8_e4m3fn
-    np.testing.assert_array_equal(fb.cast(b, fp8).view(np.uint8), b.astype(fp8).view(np.uint8))
-    calls = {
-        "astype": [partial(b.astype, fp8)],
-        "cast": [partial(fb.cast, b, fp8)],
-        "pack C": [partial(fb.pack, b, fp8)],
-        "pack F": [partial(fb.pack, b.T, fp8)],
-    }
-    times = {name: time * 1e6 for name, time in median_seconds(calls, seconds, fewest_rounds=_ROUNDS).items()}
-    tracemalloc.start()
-    packed = [fb.pack(b, fp8, block=block) for block in ("channel", "tensor", (128, 128))]
-    temporary_bytes = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    overhead = max(w.nbytes / (b.size + w.scale.nbytes) for w in [*packed, fb.pack(b, fp8, block=(32, 1))])
-    return {"us": times, "nbytes_ratio": overhead, "temporary_share": temporary_bytes / b.nbytes}
-
-
 def measure(only: str, seconds: float, avx2: bool) -> dict[str, Any]:
     torch.set_num_threads(1)
     fb.set_num_threads(1)
@@ -96,6 +75,10 @@ def measure(only: str, seconds: float, avx2: bool) -> dict[str, Any]:
             if weights is None or weights.values.shape != (case.k, case.n):
                 weights = Weights(case)
             rows.append(_time_case(case, weights, seconds, avx2))
+    shapes = CONVERSIONS if re.search(only, "conversions") else []
+    conversions = [
+        time_conversion(*shape, seconds, _ROUNDS) for shape in tqdm(shapes, unit="case", disable=None)
+    ]
     return {
         "cpu": cpu_name(),
         "isa": fb.get_isa(),
@@ -104,5 +87,6 @@ def measure(only: str, seconds: float, avx2: bool) -> dict[str, Any]:
             name: version(name) for name in ("numpy", "ml_dtypes", "torch", "onnxruntime", "numkong")
         },
         "cases": rows,
-        "conversions": _conversions(seconds) if re.search(only, "conversions") else None,
+        "conversions": conversions,
+        "memory": packing_memory() if conversions else None,
     }

@@ -85,6 +85,11 @@ _GOALS = [
 ]
 
 
+def _ratio_line(title: str, ratios: list[tuple[float, str]]) -> str:
+    lowest, where = min(ratios)
+    return f"| {title} | {geometric_mean(r for r, _ in ratios):.2f} | {lowest:.2f} | {where} |"
+
+
 def _goal_lines(rows: list[Row]) -> Iterator[str]:
     yield "| Speed ratio | Geometric mean | Lowest | Where lowest |\n|---|---|---|---|"
     for title, applies, pairs, factor in _GOALS:
@@ -95,8 +100,18 @@ def _goal_lines(rows: list[Row]) -> Iterator[str]:
             if ours in row["us"] and other in (*row["us"], "peer")
         ]
         if ratios:
-            lowest, where = min(ratios)
-            yield f"| {title} | {geometric_mean(r for r, _ in ratios):.2f} | {lowest:.2f} | {where} |"
+            yield _ratio_line(title, ratios)
+
+
+def _conversion_lines(rows: list[Row]) -> Iterator[str]:
+    for group in dict.fromkeys(row["group"] for row in rows):
+        for name in ("cast", "pack C", "pack F"):
+            ratios = [
+                (speedup(row, name, "astype"), f"N={row['n']}, K={row['k']}")
+                for row in rows
+                if row["group"] == group
+            ]
+            yield _ratio_line(f"{name}, {group} / ml_dtypes' astype", ratios)
 
 
 def _shape_lines(rows: list[Row]) -> Iterator[str]:
@@ -125,12 +140,10 @@ def _limit_lines(rows: list[Row]) -> Iterator[str]:
 def markdown(results: dict[str, Any]) -> str:
     rows = results["cases"]
     lines = [f"{results['cpu']}, {results['isa']}; OpenBLAS kernel {results['blas']}; {results['versions']}."]
-    lines += [*_limit_lines(rows), "", *_goal_lines(rows)]
-    if conversions := results["conversions"]:
-        for name in ("cast", "pack C", "pack F"):
-            lines.append(f"| {name} / ml_dtypes' astype | {speedup(conversions, name, 'astype'):.1f} | | |")
+    lines += [*_limit_lines(rows), "", *_goal_lines(rows), *_conversion_lines(results["conversions"])]
+    if memory := results["memory"]:
         lines.append(
-            f"\nnbytes is at most {conversions['nbytes_ratio']:.4f} times codes plus scales. "
-            f"Packing's temporary arrays are {conversions['temporary_share']:.2%} of a float32 copy."
+            f"\nnbytes is at most {memory['nbytes_ratio']:.4f} times codes plus scales. "
+            f"Packing's temporary arrays are {memory['temporary_share']:.2%} of a float32 copy."
         )
     return "\n".join([*lines, "", "Microseconds for a call:", "", *_shape_lines(rows)])
