@@ -6,8 +6,9 @@ enum {
     LINE_STRIDE = FB_LONGEST_PIECE + FB_LINE,
     DIVISORS_STRIDE = FB_LONGEST_PIECE + FB_PANEL,
     MOST_BYTES_AHEAD = 4 << 20,
-    BYTES_AHEAD = 1536,
-    SHORT_COLUMN = 256,
+    LEAST_BYTES_AHEAD = 16384,
+    BYTES_ALONG_COLUMN = 1536, /* ahead, if the next band is too far */
+    BYTES_ALONG_ROW = 512,
     LEAST_STREAMED_BYTES = 1 << 20,
 };
 
@@ -73,6 +74,16 @@ static float *divisors_of(quantizer *q, int slot, int64_t band, int64_t start, i
     return divisors;
 }
 
+/* Short columns were transposed into scratch. If they lie end to end, the next ones take as much room. */
+static uintptr_t distance_to_prefetch(const fb_packer *p, fb_window piece) {
+    const fb_view *source = &p->lines;
+    if (source->col_stride != source->rows * source->row_stride)
+        return BYTES_ALONG_ROW;
+    const uintptr_t next =
+        (uintptr_t)fb_view_at(source, 0, piece.col) + (uintptr_t)(piece.cols * source->col_stride);
+    return next - (uintptr_t)p->floats;
+}
+
 /* Rows go straight into the panels. A piece is whole steps of one band, or else the one step in which the
  * band or the source ends. */
 static bool quantize_rows(quantizer *q, int64_t start, int cols) {
@@ -95,6 +106,7 @@ static bool quantize_rows(quantizer *q, int64_t start, int cols) {
         }
         job.divisors = (fb_rows){q->scratch->divisors[0], divisor_rows > 1 ? DIVISORS_STRIDE : 0};
         job.floats = fb_read_piece(p, piece);
+        job.ahead = distance_to_prefetch(p, piece);
         job.target = fb_panel_at(m, start / FB_PANEL, piece.row);
         p->set->quantize_rows(&job, piece.rows, cols / FB_PANEL);
     }
@@ -117,13 +129,14 @@ static bool quantize_by_rows(quantizer *q) {
     return true;
 }
 
-/* Columns become codes in scratch, and only those are transposed. Meanwhile the next band is prefetched. */
+/* Columns become codes in scratch, and only those are transposed. Meanwhile a later band is prefetched. */
 static bool quantize_columns(quantizer *q, fb_window panel) {
     fb_packer *p = &q->packer;
     const fb_matrix *m = p->matrix;
     const bool is_one_block = m->grid_rows == 1;
     const bool band_fits = m->block_n < m->n && m->block_n * m->k <= MOST_BYTES_AHEAD / 4;
-    const int64_t ahead = band_fits ? m->block_n * p->lines.row_stride : BYTES_AHEAD;
+    const int64_t lines_ahead = fb_max(m->block_n, fb_div(LEAST_BYTES_AHEAD / 4, m->k));
+    const int64_t ahead = band_fits ? lines_ahead * p->lines.row_stride : BYTES_ALONG_COLUMN;
     for (int i = 0; i < panel.rows; i++) {
         const int64_t line = panel.row + i, band = fb_div(line, m->block_n);
         if (!find_scales_up_to(q, band))
@@ -155,11 +168,14 @@ static bool quantize_by_columns(quantizer *q) {
 
 /* A column that is short, or has short blocks of its own, would spend most of its time on their scales. In
  * rows, a vector finds 16 at once, which is worth transposing the floats. */
+static bool has_short_columns(const fb_matrix *m) {
+    const int longest = m->block_n == 1 ? 256 : m->block_k >= FB_STEP ? 128 : 31;
+    return m->k <= longest && m->n >= FB_PANEL / 2;
+}
+
 static fb_packer packer_for(const fb_kernel_set *set, fb_matrix *m, const fb_view *source, float *floats) {
     fb_packer p = {set, m, *source, false, FB_READ_NEAREST, FB_LONGEST_PIECE, floats, {0, 0, 0, 0}};
-    const bool is_short = m->k <= SHORT_COLUMN && m->n >= FB_PANEL / 2 &&
-                          (m->block_k >= FB_STEP || m->block_n == 1 || m->k < 2 * FB_PANEL);
-    if (m->is_narrow || (fb_view_is_column_major(source) && !is_short)) {
+    if (m->is_narrow || (fb_view_is_column_major(source) && !has_short_columns(m))) {
         p.by_columns = true;
         p.lines = fb_view_transposed(source);
     } else if (fb_view_is_column_major(source)) {

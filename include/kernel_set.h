@@ -247,6 +247,7 @@ typedef struct {
 typedef struct {
     fb_type type;
     fb_rows floats, divisors;
+    uintptr_t ahead; /* it prefetches this many bytes beyond each vector of floats */
     uint8_t *target; /* aligned to a line */
     ptrdiff_t panel_stride;
     bool streams; /* its stores bypass the cache, and other threads must not read them before `end_streaming`

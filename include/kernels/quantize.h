@@ -32,8 +32,8 @@ FB_INLINE void quantize_rows_as(code_kind kind, code_limits limits, fb_quantizin
         uint8_t *target = job.target + panel * job.panel_stride;
         for (ptrdiff_t row = 0; row < rows; row += 2) {
             const float *even = floats + row * job.floats.stride, *odd = even + job.floats.stride;
-            prefetch((uintptr_t)even + RUN_PREFETCH / 3);
-            prefetch((uintptr_t)odd + RUN_PREFETCH / 3);
+            prefetch((uintptr_t)even + job.ahead);
+            prefetch((uintptr_t)odd + job.ahead);
             store_fp8(kind, &limits, quotient(even, divisors + row * job.divisors.stride),
                       quotient(odd, divisors + (row + 1) * job.divisors.stride), true, job.streams,
                       target + row * FB_PANEL);
