@@ -18,15 +18,22 @@ int fb_piece_rows(int cols) {
     return rows;
 }
 
-/* It takes more lines than were asked for if they are short, or are those of a narrow matrix and lie across
- * memory. */
+/* More lines are held than were asked for if they are short. Those that lie across memory are all taken at
+ * once if they fit: the rows of short columns, and the columns of a narrow matrix. */
+static int64_t lines_to_hold(const fb_packer *p, const fb_window *piece) {
+    const int64_t left = p->lines.rows - piece->row, padded = fb_round_up(left, FB_STEP);
+    const bool lie_across = fb_view_is_column_major(&p->lines);
+    if (lie_across && !p->by_columns)
+        return padded;
+    if (lie_across && p->matrix->is_narrow && piece->cols >= p->lines.cols)
+        return left;
+    return fb_min(fb_piece_rows(piece->cols), padded);
+}
+
 void fb_hold_piece(fb_packer *p, const fb_window *piece) {
     const fb_view *lines = &p->lines;
-    const int cols = piece->cols;
+    const int rows = (int)fb_max(piece->rows, lines_to_hold(p, piece)), cols = piece->cols;
     const int64_t left = lines->rows - piece->row;
-    const bool takes_all = p->matrix->is_narrow && cols >= lines->cols && fb_view_is_column_major(lines);
-    const int64_t wanted = takes_all ? left : fb_min(fb_piece_rows(cols), fb_round_up(left, FB_STEP));
-    const int rows = (int)fb_max(piece->rows, wanted);
     p->held = (fb_window){piece->row, piece->col, rows, cols};
 
     const fb_window known = {piece->row, piece->col, (int)fb_min(rows, left),

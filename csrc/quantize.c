@@ -168,14 +168,15 @@ static bool quantize_by_columns(quantizer *q) {
 
 /* A column that is short, or has short blocks of its own, would spend most of its time on their scales. In
  * rows, a vector finds 16 at once, which is worth transposing the floats. */
-static bool has_short_columns(const fb_matrix *m) {
-    const int longest = m->block_n == 1 ? 256 : m->block_k >= FB_STEP ? 128 : 31;
+static bool has_short_columns(const fb_matrix *m, fb_type source_type) {
+    const int longest_alone = source_type == FB_FLOAT32 ? 640 : 384;
+    const int longest = m->block_n == 1 ? longest_alone : m->block_k >= FB_STEP ? 128 : 31;
     return m->k <= longest && m->n >= FB_PANEL / 2;
 }
 
 static fb_packer packer_for(const fb_kernel_set *set, fb_matrix *m, const fb_view *source, float *floats) {
     fb_packer p = {set, m, *source, false, FB_READ_NEAREST, FB_LONGEST_PIECE, floats, {0, 0, 0, 0}};
-    if (m->is_narrow || (fb_view_is_column_major(source) && !has_short_columns(m))) {
+    if (m->is_narrow || (fb_view_is_column_major(source) && !has_short_columns(m, source->type))) {
         p.by_columns = true;
         p.lines = fb_view_transposed(source);
     } else if (fb_view_is_column_major(source)) {

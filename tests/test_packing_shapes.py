@@ -20,7 +20,7 @@ from reference import (
 E4M3 = "float8_e4m3fn"
 # (K, N): tiny, short columns, few columns, narrow, and either side of where columns stop counting as short.
 SHAPES = [(1, 1), (2, 7), (1, 300), (5, 1100), (31, 530), (64, 129), (900, 16), (700, 19), (1300, 3), (65, 1)]
-SHAPES += [(256, 40), (257, 40)]
+SHAPES += [(129, 20), (384, 20), (385, 20), (640, 20), (641, 20)]
 BLOCKS = ["channel", "tensor", (32, 1), (1, 32), (2, 16), (6, 17), (128, 128)]
 
 
