@@ -27,7 +27,8 @@ FB_INLINE fb_worker worker_for(const shared_job *job, const fb_product *product,
                        .product = product,
                        .scratch = scratch,
                        .is_repeat = job->is_repeat,
-                       .takes_amx = job->plan.takes_amx};
+                       .takes_amx = job->plan.takes_amx,
+                       .fetches_rows = job->plan.fetches_rows};
 }
 
 /* A worker counts only if it did well over its share, which suggests that the caller was held up. */

@@ -15,7 +15,7 @@ static void note_specials(const fb_packer *p, fb_window piece, const uint8_t *co
                           float *values) {
     fb_matrix *matrix = p->matrix;
     for (int row = 0; row < piece.rows; row++, codes += stride) {
-        p->set->decode(matrix->type, codes, piece.cols, values);
+        p->set->decode(matrix->type, codes, piece.cols, 0, values);
         if (p->set->peak(values, piece.cols) < FB_INFINITY_BITS)
             continue;
         for (int i = 0; i < piece.cols; i++) {

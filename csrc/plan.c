@@ -13,6 +13,7 @@ enum {
     CHEAP_BLOCK_ROWS = 72,
     FREE_BLOCK_ROWS = 120, /* and with this many, for float32, it does not show */
     SHORT_BLOCK_ROWS = 48,
+    MOST_COLUMNS_FOR_FETCHING = 256,
     CHEAP_AMX_BLOCK_ROWS = 128,
     AMX_SPEEDUP = 8,
     AMX_WRITING_DEPTH = 160, /* the k that take it as long as writing `out` */
@@ -63,6 +64,26 @@ static int64_t most_block_rows(const fb_matrix *b, int64_t rows, int64_t slab_fl
     return with_all_of_k >= FREE_BLOCK_ROWS ? fb_min(with_all_of_k, tallest) : tallest;
 }
 
+/* With few columns, the dot instructions take about as long as fetching `a` does, so the two should overlap.
+ * That takes short blocks, which pay for an `a` in L3 only if it needs rounding and the weights no decoding.
+ */
+static bool fetching_rows_pays(const fb_product *product) {
+    const fb_view *a = &product->a;
+    const fb_matrix *b = product->b;
+    const int size = fb_formats[a->type].size;
+    if (b->n > fb_min(b->k, MOST_COLUMNS_FOR_FETCHING) || fb_weight_bytes(b) > 2 * fb_cpu.l2_bytes ||
+        a->col_stride != size || a->row_stride != a->cols * size)
+        return false;
+    const int64_t caches = a->type != FB_BFLOAT16 && b->type == FB_BFLOAT16 ? 2 : 2 * fb_cpu.l3_share;
+    return a->rows > 4 * SHORT_BLOCK_ROWS && a->rows * a->row_stride >= caches * fb_cpu.l2_bytes;
+}
+
+/* About as many as L2 holds until their turn comes. */
+static int64_t rows_to_fetch(const fb_view *a) {
+    const int64_t fitting = fb_div(fb_cpu.l2_bytes * 3 / 4, a->row_stride);
+    return fb_min(fb_max(fitting, SHORT_BLOCK_ROWS / 2), 2 * SHORT_BLOCK_ROWS);
+}
+
 static int tile_height(const fb_kernel_set *set, const fb_matrix *b) {
     const int quad_rows = b->is_narrow || b->n > 4 * FB_MOST_QUADS ? 0 : fb_quad_rows(set, b);
     return quad_rows ? quad_rows : set->tile_rows;
@@ -94,8 +115,11 @@ void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int mo
     /* The slab gets half of L2; weights and sums stream through the rest. */
     const int64_t slab_floats = fb_min(fb_max(fb_cpu.l2_bytes / 8, 32 * 1024), FB_SLAB_FLOATS);
     const int height = takes_amx ? FB_AMX_ROWS : tile_height(set, b);
-    const int64_t most_rows = fb_div(most_block_rows(b, rows, slab_floats), height) * height;
-    int64_t row_blocks = fb_ceil_div(rows, most_rows);
+    const bool takes_dot = !takes_amx && fb_takes_dot(set, product);
+    plan->fetches_rows = takes_dot && fetching_rows_pays(product);
+    const int64_t most_rows =
+        plan->fetches_rows ? rows_to_fetch(&product->a) : most_block_rows(b, rows, slab_floats);
+    int64_t row_blocks = fb_ceil_div(rows, fb_div(most_rows, height) * height);
     const bool mostly_writes = b->k <= MOST_WRITING_DEPTH;
     const int64_t run_groups = mostly_writes ? fb_min(groups, FB_MAX_GROUP / FB_GROUP) : 1;
     const int cheap_rows = takes_amx       ? CHEAP_AMX_BLOCK_ROWS
@@ -110,7 +134,7 @@ void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int mo
     plan->block_rows = (int)fb_min(rows, fb_round_up(fb_ceil_div(rows, row_blocks), height));
     /* A row of a chunk takes as much room in bfloat16 as in float32. */
     const int64_t slab_rows = takes_amx ? fb_round_up(plan->block_rows, FB_AMX_ROWS / 2) : plan->block_rows;
-    const int chunk = takes_amx || fb_takes_dot(set, product) ? FB_DOT_CHUNK : FB_CHUNK;
+    const int chunk = takes_amx || takes_dot ? FB_DOT_CHUNK : FB_CHUNK;
     plan->slab_depth = (int)fb_max(fb_div(slab_floats / FB_CHUNK, slab_rows), 1) * chunk;
 
     fb_split *split = &plan->split;

@@ -27,7 +27,7 @@ static void read_band(const fb_kernel_set *set, const fb_matrix *matrix, int64_t
         set->unpack_rows(matrix->type, fb_panel_at(matrix, panel, window.row), window.rows + window.rows % 2,
                          codes);
     if (as_values) {
-        set->decode(matrix->type, codes, window.rows * FB_PANEL, values);
+        set->decode(matrix->type, codes, window.rows * FB_PANEL, 0, values);
         if (matrix->scales)
             fb_scale_weights(set, matrix, panel, window.row, window.row + window.rows, values);
     }

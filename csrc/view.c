@@ -1,4 +1,5 @@
 #include "view.h"
+#include "cpu.h"
 
 /* Elements converted at a time. Buffers of this size are on the stack, which may be small. */
 enum { PIECE = 64 };
@@ -92,13 +93,26 @@ static uint64_t bits_to_cut(fb_read_mode mode) {
     return mode == FB_READ_FOR_NARROWING ? ((uint64_t)1 << 40) - 1 : 0;
 }
 
+/* How far ahead a run of a large view is prefetched. If it is a short part of a row, the rows below come
+ * next. */
+static uintptr_t bytes_ahead(const fb_view *view, int64_t stride, int count) {
+    enum { ALONG = 1536, ACROSS = 4096, LONGEST_PART = 16384 };
+    if (view->rows * view->cols <= fb_cpu.l2_bytes / 4)
+        return 0;
+    const int64_t bytes = count * stride;
+    if (view->rows == 1 || stride != view->col_stride || count >= view->cols || !count ||
+        bytes > LONGEST_PART)
+        return ALONG;
+    return (uintptr_t)fb_ceil_div(ACROSS, bytes) * (uintptr_t)view->row_stride;
+}
+
 /* Contiguous, native-endian floating-point elements. */
-static void convert(const fb_kernel_set *set, fb_type type, const char *source, int count, fb_read_mode mode,
-                    float *target) {
+static void convert(const fb_kernel_set *set, fb_type type, const char *source, int count, uintptr_t ahead,
+                    fb_read_mode mode, float *target) {
     if (type == FB_FLOAT64)
         set->round_doubles(source, count, bits_to_cut(mode), target);
     else
-        set->decode(type, source, count, target);
+        set->decode(type, source, count, ahead, target);
 }
 
 static void read_run(const fb_kernel_set *set, const fb_view *view, const char *source, int64_t stride,
@@ -106,7 +120,7 @@ static void read_run(const fb_kernel_set *set, const fb_view *view, const char *
     const int size = fb_formats[view->type].size;
     const bool is_integer = view->type > FB_FLOAT64;
     if (stride == size && !view->swapped && !is_integer) {
-        convert(set, view->type, source, count, mode, target);
+        convert(set, view->type, source, count, bytes_ahead(view, stride, count), mode, target);
         return;
     }
     for (int done = 0; done < count; done += PIECE) {
@@ -115,9 +129,9 @@ static void read_run(const fb_kernel_set *set, const fb_view *view, const char *
         copy_elements(size, view->swapped, (char *)&gathered, size, source + done * stride, stride, length);
         if (is_integer) {
             integers_to_doubles(view->type, &gathered, length, doubles.f64);
-            convert(set, FB_FLOAT64, (const char *)&doubles, length, mode, target + done);
+            convert(set, FB_FLOAT64, (const char *)&doubles, length, 0, mode, target + done);
         } else {
-            convert(set, view->type, (const char *)&gathered, length, mode, target + done);
+            convert(set, view->type, (const char *)&gathered, length, 0, mode, target + done);
         }
     }
 }

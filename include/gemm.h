@@ -37,6 +37,7 @@ typedef struct {
     int block_rows;
     int slab_depth;
     bool takes_amx;
+    bool fetches_rows; /* tiles prefetch the next block's rows of `a`, instead of weights */
     bool is_brief;
     bool alternates; /* it takes the units in the opposite order to the last time */
 } fb_plan;
@@ -85,7 +86,7 @@ typedef struct {
     const fb_product *product;
     fb_gemm_scratch *scratch;
     bool is_repeat; /* the last product had the same weights, so they are cached if they fit */
-    bool takes_amx;
+    bool takes_amx, fetches_rows;
     fb_slab slab;
 } fb_worker;
 

@@ -148,7 +148,7 @@ typedef struct {
     bool is_far;  /* `a` is not in L2, so each tile prefetches the rows of a later one */
     int far_rows; /* they lie so many below its own, or its height if that is more */
     /* Whole tiles may leave `result` unfetched. Then it is first and `depth` is not 0. If it is far, the rows
-     * of `a` lie end to end, and otherwise the scales are ones. */
+     * of `a` lie end to end. */
     bool is_lean;
 } fb_plain;
 
@@ -285,8 +285,9 @@ struct fb_kernel_set {
     /* Rounds a tile of the result to float16 or bfloat16, in rows that are `stride` bytes apart. */
     void (*narrow_result)(fb_type type, fb_rows floats, int rows, int panels, char *target, ptrdiff_t stride);
 
-    /* Runs of a storage type to and from floats. `encode` may work in place, but not to fp8. */
-    void (*decode)(fb_type type, const void *source, int64_t count, float *target);
+    /* Runs of a storage type to and from floats. `decode` prefetches `ahead` bytes beyond each code, unless
+     * that is 0. `encode` may work in place, but not to fp8. */
+    void (*decode)(fb_type type, const void *source, int64_t count, uintptr_t ahead, float *target);
     void (*encode)(fb_type type, bool saturate, const void *floats, int64_t count, void *target);
     /* To the nearest floats, after a rounding to odd that clears the low bits in `cut`. */
     void (*round_doubles)(const char *doubles, int count, uint64_t cut, float *target);

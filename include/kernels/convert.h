@@ -2,11 +2,12 @@
 
 /* The last vector overlaps the one before it, if there is one. */
 FB_INLINE void decode_as(code_kind kind, code_limits limits, const char *source, int64_t count,
-                         float *target) {
+                         uintptr_t ahead, float *target) {
     const int size = kind_size(kind);
     const int64_t last = fb_max(count - 16, 0);
     for (int64_t first = 0; first < last; first += 16) {
-        prefetch((uintptr_t)(source + first * size) + RUN_PREFETCH);
+        if (ahead)
+            prefetch((uintptr_t)(source + first * size) + ahead);
         vec_store(target + first,
                   codes_to_floats(kind, &limits, load_lanes(size, source + first * size, 16)));
     }
@@ -108,9 +109,9 @@ static void round_for_dot(const float *floats, ptrdiff_t stride, int rows, int c
         break;                                                                                               \
     }
 
-static void decode(fb_type type, const void *source, int64_t count, float *target) {
+static void decode(fb_type type, const void *source, int64_t count, uintptr_t ahead, float *target) {
     code_limits limits = limits_of(type, false);
-    WITH_KIND_OF(type, decode_as, limits, source, count, target)
+    WITH_KIND_OF(type, decode_as, limits, source, count, ahead, target)
 }
 
 /* A plain loop, which compilers widen to the set's vectors. */

@@ -43,7 +43,8 @@ FB_INLINE void lean_fold(int rows, int panels, const tile_sums *c, const lean_fo
 /* clang-format on */
 
 /* If `is_far`, the tiles prefetch the rows below between them, a few bytes for each k. */
-FB_INLINE void lean_rows(bool is_far, int rows, int first_row, int panels, const fb_plain *p) {
+FB_INLINE void lean_rows(bool is_far, bool has_scales, int rows, int first_row, int panels,
+                         const fb_plain *p) {
     const int width = TILE_PANELS(rows);
     const float *a = p->a + first_row * p->a_stride, *end = a + p->depth;
     const float *scales = p->scales.data, *addends = p->addend.data;
@@ -66,7 +67,7 @@ FB_INLINE void lean_rows(bool is_far, int rows, int first_row, int panels, const
             add_dense_operand(FB_DECODE_F32, rows, width, &at, &c);
         } while (at.a != end);
         lean_folding f;
-        f.has_scales = is_far;
+        f.has_scales = has_scales;
         row_load(width, scales, p->scales.panel_stride, &f.scales);
         row_load(width, addends, FB_PANEL, &f.addends);
         lean_fold(rows, width, &c, &f, to);
@@ -77,27 +78,33 @@ FB_INLINE void lean_rows(bool is_far, int rows, int first_row, int panels, const
     }
 }
 
-/* These two take so many of the first panels. Inlined, they would share the registers with other tiles. */
-static FB_NEVER_INLINE void multiply_lean(const fb_plain *p, int panels) {
+FB_INLINE void near_lean_rows(bool has_scales, const fb_plain *p, int panels) {
     for (int row = 0, rows; row < p->rows; row += rows) {
         const int left = p->rows - row;
         rows = left <= SLIM_TILE_ROWS ? left : left < 2 * TILE_ROWS ? (left + 1) / 2 : TILE_ROWS;
         /* clang-format off */
         switch (rows) {
-        case 4: lean_rows(false, 4, row, panels, p); break;
-        case 5: lean_rows(false, 5, row, panels, p); break;
-        case 6: lean_rows(false, 6, row, panels, p); break;
-        case 7: lean_rows(false, 7, row, panels, p); break;
-        default: lean_rows(false, 8, row, panels, p); break;
+        case 4: lean_rows(false, has_scales, 4, row, panels, p); break;
+        case 5: lean_rows(false, has_scales, 5, row, panels, p); break;
+        case 6: lean_rows(false, has_scales, 6, row, panels, p); break;
+        case 7: lean_rows(false, has_scales, 7, row, panels, p); break;
+        default: lean_rows(false, has_scales, 8, row, panels, p); break;
         }
         /* clang-format on */
     }
 }
 
+/* These three take so many of the first panels. Inlined, they would share the registers with other tiles. */
+static FB_NEVER_INLINE void multiply_lean(const fb_plain *p, int panels) { near_lean_rows(false, p, panels); }
+
+static FB_NEVER_INLINE void multiply_lean_and_scale(const fb_plain *p, int panels) {
+    near_lean_rows(true, p, panels);
+}
+
 /* The last tile overlaps the one before it, whose sums it stores again. */
 static FB_NEVER_INLINE void multiply_lean_and_far(const fb_plain *p, int panels) {
     for (int row = 0; row < p->rows; row += TILE_ROWS)
-        lean_rows(true, TILE_ROWS, (int)fb_min(row, p->rows - TILE_ROWS), panels, p);
+        lean_rows(true, true, TILE_ROWS, (int)fb_min(row, p->rows - TILE_ROWS), panels, p);
 }
 
 /* Moves `p` on past the panels that it takes, if any. */
@@ -107,8 +114,10 @@ FB_INLINE void take_lean_tiles(const fb_plain *plain, fb_plain *p) {
         return;
     if (p->is_far)
         multiply_lean_and_far(plain, panels);
-    else
+    else if (p->is_bare || p->has_bias)
         multiply_lean(plain, panels);
+    else
+        multiply_lean_and_scale(plain, panels);
     fb_skip_panels(p, panels);
     p->is_far = false;
 }
