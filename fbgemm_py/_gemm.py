@@ -54,10 +54,11 @@ def packed_gemm(
     """
     if out_dtype is None and type(a) is ndarray and (bias is None or type(bias) is ndarray):
         try:
-            if out is None and threads is None and alpha is _ONE and beta is _ZERO and precision is _FULL:
-                if activation is None:
+            if out is None and threads is None and alpha is _ONE and beta is _ZERO:
+                if activation is None and precision is _FULL:
                     return gemm(a, b._native) if bias is None else gemm(a, b._native, None, 0, bias)
-                return gemm(a, b._native, None, 0, bias, alpha, beta, _ACTIVATIONS[activation])
+                code, allow_bfloat16 = _ACTIVATIONS[activation], _ALLOWS_BFLOAT16[precision]
+                return gemm(a, b._native, None, 0, bias, alpha, beta, code, allow_bfloat16)
             if (
                 type(alpha) is type(beta) is float
                 and (threads is None or (type(threads) is int and 0 < threads <= MOST_THREADS))
