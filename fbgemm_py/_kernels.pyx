@@ -113,7 +113,7 @@ cdef float *float_grid(grid, int64_t rows, int64_t cols) except? NULL:
 
 cdef c.fb_type storage_type(dtype) except *:
     cdef int index
-    for index in range(c.FB_FLOAT64):
+    for index in range(<int>c.FB_FLOAT64):
         if storage_dtypes[index] is dtype:  # comparing them would take longer than casting a short array
             return <c.fb_type>index
     return <c.fb_type><int>storage_dtypes.index(dtype)
