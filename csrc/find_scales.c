@@ -68,8 +68,9 @@ bool fb_find_scales(fb_packer *p, int64_t band, int64_t first, int64_t end, fb_p
         const float *found = peaks_of_elements(p, line, end_line, start, (int)cols, peaks->of_elements);
         int count = (int)fb_min(cols, end - start);
         if (length > 1) {
-            count = find_peaks_of_blocks(p, found, open.left >= cols ? (int)cols : count, start + cols >= end,
-                                         &open, peaks->of_blocks);
+            if (open.left >= cols) /* the padding is zeros, and whole vectors are quicker */
+                count = (int)cols;
+            count = find_peaks_of_blocks(p, found, count, start + cols >= end, &open, peaks->of_blocks);
             found = peaks->of_blocks;
         }
         float *scales = length > 1 ? peaks->of_elements : peaks->of_blocks;

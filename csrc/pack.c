@@ -10,6 +10,8 @@ typedef struct {
     float floats[FB_MOST_PIECE_FLOATS];
 } pack_scratch;
 
+typedef char scratch_is_large_enough[sizeof(pack_scratch) <= FB_SCRATCH_BYTES ? 1 : -1];
+
 /* Records the NaN and infinity in a piece's codes. */
 static void note_specials(const fb_packer *p, fb_window piece, const uint8_t *codes, ptrdiff_t stride,
                           float *values) {

@@ -141,8 +141,8 @@ static bool quantize_columns(quantizer *q, fb_window panel) {
         const int64_t line = panel.row + i, band = fb_div(line, m->block_n);
         if (!find_scales_up_to(q, band))
             return false;
-        const fb_stream next = {(uintptr_t)fb_view_at(&p->lines, line, panel.col) + (uintptr_t)ahead,
-                                FB_PANEL * fb_formats[p->lines.type].size};
+        const fb_lookahead next = {(uintptr_t)fb_view_at(&p->lines, line, panel.col) + (uintptr_t)ahead,
+                                   FB_PANEL * fb_formats[p->lines.type].size};
         p->set->quantize(
             m->type, fb_read_piece(p, (fb_window){line, panel.col, 1, panel.cols}).data, next,
             divisors_of(q, 0, band, is_one_block ? 0 : panel.col, is_one_block ? FB_PANEL : panel.cols),

@@ -242,7 +242,7 @@ typedef struct {
 typedef struct {
     uintptr_t address;
     ptrdiff_t step;
-} fb_stream;
+} fb_lookahead;
 
 typedef struct {
     fb_type type;
@@ -250,8 +250,7 @@ typedef struct {
     uintptr_t ahead; /* it prefetches this many bytes beyond each vector of floats */
     uint8_t *target; /* aligned to a line */
     ptrdiff_t panel_stride;
-    bool streams; /* its stores bypass the cache, and other threads must not read them before `end_streaming`
-                   */
+    bool streams; /* its stores bypass the cache, so `end_streaming` must follow */
 } fb_quantizing;
 
 struct fb_kernel_set {
@@ -297,7 +296,7 @@ struct fb_kernel_set {
                           float *pairs, ptrdiff_t pairs_stride);
     /* Whole vectors of finite floats over their divisors to fp8, saturating. Each vector has 16 divisors,
      * `step` after the last ones. */
-    void (*quantize)(fb_type type, const float *floats, fb_stream next, const float *divisors, int step,
+    void (*quantize)(fb_type type, const float *floats, fb_lookahead next, const float *divisors, int step,
                      int count, uint8_t *target);
     /* The same for a multiple of FB_STEP rows, into panels. */
     void (*quantize_rows)(const fb_quantizing *job, int rows, int panels);

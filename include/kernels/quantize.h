@@ -4,7 +4,7 @@ FB_INLINE vec quotient(const float *floats, const float *divisors) {
     return vec_div(vec_load(floats), vec_load(divisors));
 }
 
-FB_INLINE void quantize_as(code_kind kind, code_limits limits, const float *floats, fb_stream next,
+FB_INLINE void quantize_as(code_kind kind, code_limits limits, const float *floats, fb_lookahead next,
                            const float *divisors, int step, int count, uint8_t *target) {
     for (; count >= 32; count -= 32, floats += 32, divisors += 2 * step, target += 32) {
         prefetch(next.address);
@@ -17,7 +17,7 @@ FB_INLINE void quantize_as(code_kind kind, code_limits limits, const float *floa
         vec_store_u8(target, floats_to_codes(kind, false, &limits, quotient(floats, divisors)));
 }
 
-static void quantize(fb_type type, const float *floats, fb_stream next, const float *divisors, int step,
+static void quantize(fb_type type, const float *floats, fb_lookahead next, const float *divisors, int step,
                      int count, uint8_t *target) {
     if (kind_of(type) == AS_E4M3)
         quantize_as(AS_E4M3, limits_of(type, true), floats, next, divisors, step, count, target);

@@ -65,7 +65,8 @@ FB_INLINE void vec_store_u16(void *p, vec x) {
     memcpy(p, &h, sizeof h);
 }
 
-/* A store to an aligned address that may bypass the cache. Other threads are sure to see it after the fence. */
+/* A store to an aligned address that may bypass the cache. Other threads are sure to see it after the fence.
+ * An ISA that defines PACKS_BYTES has the primitives of bytes.h instead. */
 FB_INLINE void vec_stream_u16(void *p, vec x) { vec_store_u16(p, x); }
 FB_INLINE void fence_streams(void) {}
 
