@@ -14,7 +14,7 @@ static int64_t code_bytes(const fb_matrix *matrix) {
 }
 
 static int64_t scale_bytes(const fb_matrix *matrix) {
-    int64_t cols = matrix->block_n == 1 ? panel_count(matrix) * FB_PANEL : matrix->grid_cols;
+    int64_t cols = fb_has_scale_vectors(matrix) ? panel_count(matrix) * FB_PANEL : matrix->grid_cols;
     return matrix->grid_rows * cols * (int64_t)sizeof(float);
 }
 
@@ -30,7 +30,8 @@ int64_t fb_matrix_bytes(const fb_matrix *matrix) {
 /* Adding up a dot product's lanes pays from this K on, for each N. */
 static bool suits_narrow_layout(const fb_matrix *matrix) {
     static const int least_k[FB_MOST_NARROW_COLUMNS + 1] = {0, 16, 16, 32, 64, 80, 96, 112, 128, 256, 256};
-    return matrix->grid_rows <= 1 && matrix->n <= FB_MOST_NARROW_COLUMNS && matrix->k >= least_k[matrix->n];
+    return !fb_scales_each_weight(matrix) && matrix->n <= FB_MOST_NARROW_COLUMNS &&
+           matrix->k >= least_k[matrix->n];
 }
 
 fb_matrix *fb_matrix_create(fb_type type, int64_t k, int64_t n, int64_t block_k, int64_t block_n) {
@@ -93,7 +94,7 @@ void fb_set_scales_across(fb_matrix *matrix, int64_t grid_row, int64_t grid_col,
                           const float *scales) {
     note_huge_scales(matrix, scales, count);
     int64_t i = 0;
-    for (; matrix->block_n == 1 && grid_col % FB_PANEL == 0 && i + FB_PANEL <= count; i += FB_PANEL)
+    for (; fb_has_scale_vectors(matrix) && grid_col % FB_PANEL == 0 && i + FB_PANEL <= count; i += FB_PANEL)
         memcpy(matrix->scales + fb_scale_index(matrix, grid_row, grid_col + i), scales + i,
                FB_PANEL * sizeof *scales);
     for (; i < count; i++)
@@ -112,7 +113,7 @@ void fb_matrix_get_scales(const fb_matrix *matrix, float *grid) {
 }
 
 void fb_panel_scales(const fb_matrix *matrix, int64_t panel, int64_t grid_row, int count, float *target) {
-    if (matrix->block_n == 1) {
+    if (fb_has_scale_vectors(matrix)) {
         memcpy(target, matrix->scales + fb_scale_index(matrix, grid_row, panel * FB_PANEL),
                (size_t)count * FB_PANEL * sizeof *target);
         return;

@@ -14,18 +14,32 @@ enum {
 typedef char columns_fit_in_scratch[FB_MOST_NARROW_COLUMNS * STRIDE <= WIDENED_FLOATS ? 1 : -1];
 typedef char spans_take_rows_in_fours[FEWEST_SPAN_ROWS / 4 * 4 > FB_MOST_NARROW_COLUMNS ? 1 : -1];
 
+/* A block has only a few steps of each chain, so its weights are scaled instead of their sums. */
+static void widen_column(const fb_worker *worker, int col, int64_t k, int steps, float *values) {
+    const fb_matrix *b = worker->product->b;
+    const fb_route route = fb_general_route(worker->set, b->type);
+    const fb_decoder_kernels *kernels = &worker->set->decoders[route.decoder];
+    const uint8_t *codes = fb_narrow_column_at(b, col, k);
+    if (b->grid_rows <= 1) {
+        kernels->widen(codes, fb_code_table_of(b->type), steps, fb_gain_factor(route), values);
+        return;
+    }
+    const int64_t grid_row = fb_div(k, b->block_k);
+    const fb_blocks blocks = {b->scales + fb_scale_index(b, grid_row, fb_div(col, b->block_n)),
+                              (grid_row + 1) * b->block_k - k, b->block_k};
+    kernels->widen_blocks(codes, fb_code_table_of(b->type), steps, fb_gain_factor(route), &blocks, values);
+}
+
 static fb_runs load_columns(const fb_worker *worker, int first, int count, int64_t k, int depth) {
     const fb_matrix *b = worker->product->b;
     if (b->type == FB_FLOAT32)
         return (fb_runs){(const float *)fb_narrow_column_at(b, first, k), (ptrdiff_t)b->panel_stride / 4, 1,
                          count};
-    const fb_route route = fb_general_route(worker->set, b->type);
     const int steps = (int)fb_ceil_div(depth, FB_STEP * FB_PANEL);
     const ptrdiff_t stride = fb_slab_stride(steps * FB_STEP * FB_PANEL);
     float *values = worker->scratch->widened;
     for (int col = first; col < first + count; col++, values += stride) {
-        worker->set->decoders[route.decoder].widen(fb_narrow_column_at(b, col, k), fb_code_table_of(b->type),
-                                                   steps, fb_gain_factor(route), values);
+        widen_column(worker, col, k, steps, values);
         if (b->has_nan && b->nan_columns[0] >> col & 1)
             *values = fb_float_from_bits(FB_NAN_BITS);
     }
@@ -140,7 +154,7 @@ void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows) {
                      width);
     }
 
-    if (b->scales) {
+    if (b->grid_rows == 1) {
         float lanes[FB_PANEL];
         fb_panel_scales(b, 0, 0, 1, worker->scratch->scales);
         worker->set->scale_rows(sums, vectors, fb_repeated(worker->scratch->scales, width, lanes));

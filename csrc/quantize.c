@@ -44,7 +44,7 @@ static void repeat_scales(const fb_packer *p, int64_t band, int64_t start, int c
     const int64_t length = fb_block_length(p);
     int64_t block = fb_div(start, length), end = (block + 1) * length - start;
     const int64_t first = p->by_columns ? fb_scale_index(m, block, band) : fb_scale_index(m, band, block);
-    const int64_t apart = !p->by_columns ? m->grid_rows : m->block_n > 1 ? 1 : FB_PANEL;
+    const int64_t apart = !p->by_columns ? m->grid_rows : fb_has_scale_vectors(m) ? FB_PANEL : 1;
     for (int64_t done = 0, index = first; done < count; done = end, end += length, index += apart) {
         const float scale = m->scales[index];
         for (const int64_t last = fb_min(end, count); done < last; done += FB_PANEL)

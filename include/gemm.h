@@ -109,11 +109,6 @@ FB_INLINE bool fb_repeats_slim_tiles(const fb_kernel_set *set, fb_decoder decode
 /* Without padding or scales. */
 FB_INLINE int64_t fb_weight_bytes(const fb_matrix *b) { return b->k * b->n * fb_formats[b->type].size; }
 
-/* Whether scales multiply each weight, as opposed to partial sums. */
-FB_INLINE bool fb_scales_each_weight(const fb_matrix *b) {
-    return b->grid_rows > 1 && b->block_k % FB_TUNED_BLOCK;
-}
-
 /* The decoder that needs nothing of the CPU's mode or of the weights. */
 FB_INLINE fb_route fb_general_route(const fb_kernel_set *set, fb_type type) {
     const bool by_table = fb_formats[type].size == 1 && set->decoders[FB_DECODE_TABLE].widen;

@@ -114,10 +114,21 @@ typedef void fb_stack_kernel(fb_tile *tile, int rows, int panels, int count);
 typedef void fb_widen_kernel(const uint8_t *weights, const fb_code_table *table, int steps, float factor,
                              float *target);
 
+/* The scales down a narrow matrix's column. Each holds for `length` k, and the first for `left`. */
+typedef struct {
+    const float *scales;
+    int64_t left, length; /* multiples of FB_TUNED_BLOCK */
+} fb_blocks;
+
+/* The same for such a column, whose true values it multiplies by their scales. Its padding takes one too. */
+typedef void fb_widen_blocks_kernel(const uint8_t *weights, const fb_code_table *table, int steps,
+                                    float factor, const fb_blocks *blocks, float *target);
+
 typedef struct {
     fb_multiply_kernel *multiply;            /* decodes in registers; NULL if the set lacks it */
     fb_multiply_kernel *multiply_cached_row; /* the same for one row, if the weights are cached */
     fb_widen_kernel *widen;
+    fb_widen_blocks_kernel *widen_blocks; /* for the table and half decoders */
     /* Both at once, for FB_WIDENING_ROWS rows and with no `factor`, so the stores hide behind the FMAs. */
     fb_multiply_kernel *multiply_and_widen;
     /* For 8 rows or more but not 12, which it cuts into tiles itself. The slice starts a chunk, and each

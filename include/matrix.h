@@ -50,9 +50,14 @@ FB_INLINE int64_t fb_staggered(int64_t bytes) {
     return (lines - (spare && lines % 2 == 0)) * FB_LINE;
 }
 
-/* Scales are stored in the order in which a walk down a panel needs them. */
+/* Scales are stored in the order in which a walk down a panel needs them: a vector at a time if each lane has
+ * its own, and otherwise one by one. */
+FB_INLINE bool fb_has_scale_vectors(const fb_matrix *matrix) {
+    return matrix->block_n == 1 && (!matrix->is_narrow || matrix->grid_rows == 1);
+}
+
 FB_INLINE int64_t fb_scale_index(const fb_matrix *matrix, int64_t grid_row, int64_t grid_col) {
-    if (matrix->block_n > 1)
+    if (!fb_has_scale_vectors(matrix))
         return grid_col * matrix->grid_rows + grid_row;
     return (grid_col / FB_PANEL * matrix->grid_rows + grid_row) * FB_PANEL + grid_col % FB_PANEL;
 }
@@ -69,6 +74,11 @@ void fb_panel_scales(const fb_matrix *matrix, int64_t panel, int64_t grid_row, i
 /* Multiplies rows `k` to `end` of a panel, as floats, each by its scale. */
 void fb_scale_weights(const fb_kernel_set *set, const fb_matrix *matrix, int64_t panel, int64_t k,
                       int64_t end, float *weights);
+
+/* Whether blocks end too often, or at such odd places, that partial sums can't take their scales. */
+FB_INLINE bool fb_scales_each_weight(const fb_matrix *matrix) {
+    return matrix->grid_rows > 1 && matrix->block_k % FB_TUNED_BLOCK;
+}
 
 /* The address of row `k` of a panel, for k a multiple of FB_STEP. */
 FB_INLINE uint8_t *fb_panel_at(const fb_matrix *matrix, int64_t panel, int64_t k) {

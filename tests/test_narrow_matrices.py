@@ -8,7 +8,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fbgemm_py as fb
 
-from reference import FP8, STORAGE, WIDE, assert_same_bits, dtype_of, ieee_product, small_integers, wide
+from reference import (
+    FP8,
+    STORAGE,
+    WIDE,
+    assert_same_bits,
+    dtype_of,
+    expand,
+    ieee_product,
+    small_integers,
+    wide,
+)
 
 every_width = pytest.mark.parametrize("n", [1, 2, 3, 4, 7, 10])
 
@@ -27,7 +37,7 @@ def test_any_bits_come_back_and_take_little_more_room(isa, rng, name, order, n):
 
 
 @every_width
-@pytest.mark.parametrize("block", ["channel", "tensor", (10**6, 2)], ids=str)
+@pytest.mark.parametrize("block", ["channel", "tensor", (10**6, 2), (32, 1), (96, 3), (128, 128)], ids=str)
 def test_quantizing_agrees_with_a_wider_matrix(isa, rng, block, n):
     b = np.zeros((13_000, 11), np.float32)
     b[:, :n] = rng.standard_normal((len(b), n)) * 10.0 ** np.arange(n)
@@ -36,6 +46,26 @@ def test_quantizing_agrees_with_a_wider_matrix(isa, rng, block, n):
     assert_same_bits(narrow.unpack(), wider.unpack()[:, :n])
     a = np.eye(5, len(b), 12_000)
     assert_array_equal(a @ narrow, wider.unpack()[12_000:12_005, :n])
+
+
+@pytest.mark.parametrize("block", [(32, 1), (96, 1), (128, 3), (2080, 16)], ids=str)
+@pytest.mark.parametrize("name", FP8)
+def test_each_block_takes_its_own_scale(isa, rng, name, block):
+    """Blocks end within, with and after a piece of K, and the last may have a single row."""
+    for m, n, k in [(1, 1, 33), (1, 10, 6401), (3, 7, 2049), (14, 4, 4128), (13, 10, 8223)]:
+        a, b = small_integers(rng, (m, k)), small_integers(rng, (k, n))
+        scale = small_integers(rng, (-(-k // block[0]), -(-n // block[1])))
+        packed = fb.pack_quantized(b.astype(dtype_of(name)), scale, block=block)
+        values = wide(b) * expand(scale, block, b.shape)
+        assert_array_equal(packed.scale, scale)
+        assert_array_equal(packed.unpack(), values)
+        assert_array_equal(a @ packed, wide(a) @ values)
+
+
+@every_width
+def test_the_scales_of_blocks_are_not_padded(rng, n):
+    packed = fb.pack(rng.standard_normal((9001, n)), FP8[0], block=(32, 1))
+    assert packed.nbytes < 1.03 * (packed.codes().nbytes + packed.scale.nbytes)
 
 
 @every_width

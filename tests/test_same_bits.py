@@ -88,7 +88,10 @@ CASES = (
     | {f"epilogue-{name}": (epilogues, name) for name in [None, *ACTIVATIONS]}
     | {f"deep-{key}": (deep_products, key) for key in ("float32", "float8_e4m3fn-(128,128)")}
     | {f"plain-{key}": (plain_products, key) for key in ("float32", "float8_e4m3fn-channel")}
-    | {f"narrow-{key}": (narrow_products, key) for key in ("float32", "float8_e4m3fn-channel")}
+    | {
+        f"narrow-{key}": (narrow_products, key)
+        for key in ("float32", "float8_e4m3fn-channel", "float8_e4m3fn-(32,1)")
+    }
 )
 PICKLED = ["float32", "float16", "bfloat16", "float8_e4m3fn-channel", "float8_e4m3b11fnuz-(48,5)"]
 PICKLED_SHAPE = (3, 7)

@@ -71,7 +71,13 @@
 #define WIDEN_KERNEL(name)                                                                                   \
     static void widen_##name(const uint8_t *weights, const fb_code_table *table, int steps, float factor,    \
                              float *target) {                                                                \
-        widen(FB_DECODE_##name, weights, table, steps, factor, target);                                      \
+        widen(FB_DECODE_##name, weights, table, steps, factor, NULL, target);                                \
+    }
+#define BLOCKS_KERNEL(name)                                                                                  \
+    static void widen_##name##_blocks(const uint8_t *weights, const fb_code_table *table, int steps,         \
+                                      float factor, const fb_blocks *blocks, float *target) {                \
+        fb_blocks copy = *blocks; /* which no store can alias */                                             \
+        widen(FB_DECODE_##name, weights, table, steps, factor, &copy, target);                               \
     }
 
 #define TILES_OF(name)                                                                                       \
@@ -83,13 +89,15 @@
 
 #ifdef ONLY_WIDENS
 #define KERNELS(name) WIDEN_KERNEL(name)
-#define ROW(name) [FB_DECODE_##name] = {.widen = widen_##name}
+#define KERNELS_OF(name) .widen = widen_##name
 #else
 #define KERNELS(name) MULTIPLY_KERNEL(name) WIDEN_KERNEL(name) BOTH_KERNEL(name)
 #define KERNELS_OF(name)                                                                                     \
     DECODING_TILES_OF(name), .widen = widen_##name, .multiply_and_widen = multiply_##name##_and_widen
-#define ROW(name) [FB_DECODE_##name] = {KERNELS_OF(name)}
 #endif
+#define FP8_KERNELS_OF(name) KERNELS_OF(name), .widen_blocks = widen_##name##_blocks
+#define ROW(name) [FB_DECODE_##name] = {KERNELS_OF(name)}
+#define FP8_ROW(name) [FB_DECODE_##name] = {FP8_KERNELS_OF(name)}
 
 #ifdef HAS_RELAY
 #define RELAY_KERNELS(name)                                                                                  \
@@ -97,10 +105,10 @@
     static void multiply_##name##_in_relay(const fb_tile *tile, int rows, int panels) {                      \
         relay(FB_DECODE_##name, rows, panels, tile);                                                         \
     }
-#define RELAY_ROW(name) [FB_DECODE_##name] = {KERNELS_OF(name), .relay = multiply_##name##_in_relay}
+#define RELAY_ROW(name) [FB_DECODE_##name] = {FP8_KERNELS_OF(name), .relay = multiply_##name##_in_relay}
 #else
 #define RELAY_KERNELS(name) KERNELS(name)
-#define RELAY_ROW(name) ROW(name)
+#define RELAY_ROW(name) FP8_ROW(name)
 #endif
 
 #ifdef SHIFTS_IN_LANES /* many rows are left to the other decoders */
@@ -115,6 +123,7 @@
 /* clang-format off */
 #ifdef HAS_TABLE
 KERNELS(TABLE)
+BLOCKS_KERNEL(TABLE)
 #else
 MULTIPLY_KERNEL(F32)
 STACK_KERNEL(F32)
@@ -123,6 +132,9 @@ KERNELS(BF16)
 RELAY_KERNELS(E4_HALF)
 RELAY_KERNELS(E5_HALF)
 KERNELS(E5FNUZ_HALF)
+BLOCKS_KERNEL(E4_HALF)
+BLOCKS_KERNEL(E5_HALF)
+BLOCKS_KERNEL(E5FNUZ_HALF)
 #endif
 #ifdef HAS_SHIFT
 SHIFT_KERNELS(E4_SHIFT)
@@ -166,14 +178,14 @@ const fb_kernel_set SET = {
                     TILE_PANELS(7), TILE_PANELS(8)},
     .decoders = {
 #ifdef HAS_TABLE
-        ROW(TABLE),
+        FP8_ROW(TABLE),
 #else
         DENSE_ROW(F32),
         ROW(F16),
         ROW(BF16),
         RELAY_ROW(E4_HALF),
         RELAY_ROW(E5_HALF),
-        ROW(E5FNUZ_HALF),
+        FP8_ROW(E5FNUZ_HALF),
 #endif
 #ifdef HAS_SHIFT
         SHIFT_ROW(E4_SHIFT),

@@ -239,25 +239,39 @@ FB_INLINE vec turn_row(fb_decoder decoder, const turn *s, int row) {
     }
 }
 
-FB_INLINE void widen_row(fb_decoder decoder, const turn *s, int row, vec factor, float *target) {
+FB_INLINE vec widened_row(fb_decoder decoder, const turn *s, int row, vec factor) {
+    const vec operand = turn_row(decoder, s, row);
+    return decoder == FB_DECODE_E4_HALF ? vec_mul(operand, factor) : operand;
+}
+
+/* Takes `row` and the next. Unless `blocks` is NULL, they are FB_TUNED_BLOCK k of a narrow column. */
+FB_INLINE void widen_pair(fb_decoder decoder, const turn *s, int row, vec factor, fb_blocks *blocks,
+                          float *target) {
     if (row >= turn_rows(decoder))
         return;
-    vec operand = turn_row(decoder, s, row);
-    vec_store(target + FB_PANEL * row, decoder == FB_DECODE_E4_HALF ? vec_mul(operand, factor) : operand);
+    vec first = widened_row(decoder, s, row, factor), second = widened_row(decoder, s, row + 1, factor);
+    if (blocks) {
+        first = vec_mul(first, vec_splat(*blocks->scales));
+        second = vec_mul(second, vec_splat(*blocks->scales));
+        if (!(blocks->left -= FB_TUNED_BLOCK)) {
+            blocks->left = blocks->length;
+            blocks->scales++;
+        }
+    }
+    vec_store(target + FB_PANEL * row, first);
+    vec_store(target + FB_PANEL * (row + 1), second);
 }
 
 FB_INLINE void widen(fb_decoder decoder, const uint8_t *weights, const fb_code_table *table, int steps,
-                     float factor, float *target) {
+                     float factor, fb_blocks *blocks, float *target) {
     vec factors = vec_splat(factor);
     stage stages[STAGES];
     decoding_aids aids = start_decoding(decoder, 1, 1, weights, 0, table, stages);
     for (int left = operands_in(decoder, steps); left > 0; left -= turn_rows(decoder)) {
         turn s;
         turn_load(decoder, 1, 0, weights, &aids, &s);
-        widen_row(decoder, &s, 0, factors, target);
-        widen_row(decoder, &s, 1, factors, target);
-        widen_row(decoder, &s, 2, factors, target);
-        widen_row(decoder, &s, 3, factors, target);
+        widen_pair(decoder, &s, 0, factors, blocks, target);
+        widen_pair(decoder, &s, 2, factors, blocks, target);
         end_turn(1, &aids);
         weights += turn_bytes(decoder);
         target += FB_PANEL * turn_rows(decoder);

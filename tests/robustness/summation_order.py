@@ -40,8 +40,11 @@ def product_in_order(a, codes, scale, block):
     depth, weights = len(codes), wide(codes)
     scales = np.ones(codes.shape) if block is None else expand(scale, block, codes.shape)
     block_depth = max(depth, 1) if block is None else block_sizes(block, codes.shape)[0]
-    if block_depth >= depth >= NARROW_FROM_DEPTH.get(codes.shape[1], np.inf):
+    is_narrow = depth >= NARROW_FROM_DEPTH.get(codes.shape[1], np.inf)
+    if is_narrow and block_depth >= depth:
         return narrow_product_in_order(a, weights) * scales[0].astype(np.float32)
+    if is_narrow and block_depth % TUNED_BLOCK == 0:
+        return narrow_product_in_order(a, (weights * scales).astype(np.float32))
     if block_depth < depth and block_depth % TUNED_BLOCK:
         weights, scales, block_depth = (weights * scales).astype(np.float32), np.ones(codes.shape), depth
 
