@@ -14,38 +14,6 @@ enum {
 typedef char columns_fit_in_scratch[FB_MOST_NARROW_COLUMNS * STRIDE <= WIDENED_FLOATS ? 1 : -1];
 typedef char spans_take_rows_in_fours[FEWEST_SPAN_ROWS / 4 * 4 > FB_MOST_NARROW_COLUMNS ? 1 : -1];
 
-/* A block has only a few steps of each chain, so its weights are scaled instead of their sums. */
-static void widen_column(const fb_worker *worker, int col, int64_t k, int steps, float *values) {
-    const fb_matrix *b = worker->product->b;
-    const fb_route route = fb_general_route(worker->set, b->type);
-    const fb_decoder_kernels *kernels = &worker->set->decoders[route.decoder];
-    const uint8_t *codes = fb_narrow_column_at(b, col, k);
-    if (b->grid_rows <= 1) {
-        kernels->widen(codes, fb_code_table_of(b->type), steps, fb_gain_factor(route), values);
-        return;
-    }
-    const int64_t grid_row = fb_div(k, b->block_k);
-    const fb_blocks blocks = {b->scales + fb_scale_index(b, grid_row, fb_div(col, b->block_n)),
-                              (grid_row + 1) * b->block_k - k, b->block_k};
-    kernels->widen_blocks(codes, fb_code_table_of(b->type), steps, fb_gain_factor(route), &blocks, values);
-}
-
-static fb_runs load_columns(const fb_worker *worker, int first, int count, int64_t k, int depth) {
-    const fb_matrix *b = worker->product->b;
-    if (b->type == FB_FLOAT32)
-        return (fb_runs){(const float *)fb_narrow_column_at(b, first, k), (ptrdiff_t)b->panel_stride / 4, 1,
-                         count};
-    const int steps = (int)fb_ceil_div(depth, FB_STEP * FB_PANEL);
-    const ptrdiff_t stride = fb_slab_stride(steps * FB_STEP * FB_PANEL);
-    float *values = worker->scratch->widened;
-    for (int col = first; col < first + count; col++, values += stride) {
-        widen_column(worker, col, k, steps, values);
-        if (b->has_nan && b->nan_columns[0] >> col & 1)
-            *values = fb_float_from_bits(FB_NAN_BITS);
-    }
-    return (fb_runs){worker->scratch->widened, stride, 1, count};
-}
-
 /* May take fewer rows than the window has. */
 static fb_runs load_rows(const fb_worker *worker, fb_window window, int sums_stride) {
     const fb_view *a = &worker->product->a;
@@ -148,10 +116,15 @@ void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows) {
     float *sums = memset(worker->scratch->sums, 0, (size_t)vectors * FB_PANEL * sizeof *sums);
     for (int64_t k = 0, depth; k < b->k; k += depth) {
         depth = fb_end_of_part(k, span_depth(worker, rows), b->k) - k;
+        if (rows == 1 && fb_can_decode_for_row(worker)) {
+            const fb_runs a = load_rows(worker, (fb_window){row, k, 1, (int)depth}, width);
+            fb_add_row_dots(worker, a.data, k, (int)depth, sums);
+            continue;
+        }
         for (int col = 0; col < cols; col += at_once)
             add_span(worker, (fb_window){row, k, rows, (int)depth},
-                     load_columns(worker, col, (int)fb_min(at_once, cols - col), k, (int)depth), sums + col,
-                     width);
+                     fb_load_columns(worker, col, (int)fb_min(at_once, cols - col), k, (int)depth),
+                     sums + col, width);
     }
 
     if (b->grid_rows == 1) {

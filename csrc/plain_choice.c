@@ -74,9 +74,19 @@ bool fb_suits_plain_kernel(const fb_worker *worker, int rows) {
            (short_side < FB_CHUNK && short_side <= rows + (b->type == FB_FLOAT32 ? 8 : 0));
 }
 
+/* A tile of quads comes back to each line of its rows four times, but L1 has too few ways for them if they
+ * lie whole pages apart. That costs more than a few idle lanes, above all if the rows are not in L2. */
+static bool is_too_crowded(const fb_product *product, int quads) {
+    const fb_view *a = &product->a;
+    if (a->row_stride % 4096 || !fb_view_has_float_rows(a) || fb_cpu.slow_wide_loads)
+        return false;
+    return quads == 5 ? a->rows > fb_div(fb_cpu.l2_bytes, a->cols) : quads > 2;
+}
+
 /* Quads take longer to store than panels, and so need some depth. Four of them are as wide as a panel, and
  * save only loads. */
-int fb_quad_rows(const fb_kernel_set *set, const fb_matrix *b) {
+int fb_quad_rows(const fb_kernel_set *set, const fb_product *product) {
+    const fb_matrix *b = product->b;
     static const int least_depths[2][FB_MOST_QUADS + 1] = {{0, 8, 8, 20, 0, 16, 64},
                                                            {0, 8, 8, 12, 40, 8, 16}};
     const int *least_depth = least_depths[fb_cpu.slow_wide_loads];
@@ -84,5 +94,6 @@ int fb_quad_rows(const fb_kernel_set *set, const fb_matrix *b) {
     if (quads > FB_MOST_QUADS || (quads == 4 && !fb_cpu.slow_wide_loads))
         return 0;
     const bool stores_rows_together = set->has_masks && b->n <= 4;
-    return b->k >= (stores_rows_together ? 2 : least_depth[quads]) ? set->quad_rows[quads] : 0;
+    const bool is_deep_enough = b->k >= (stores_rows_together ? 2 : least_depth[quads]);
+    return is_deep_enough && !is_too_crowded(product, quads) ? set->quad_rows[quads] : 0;
 }

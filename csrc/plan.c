@@ -84,8 +84,9 @@ static int64_t rows_to_fetch(const fb_view *a) {
     return fb_min(fb_max(fitting, SHORT_BLOCK_ROWS / 2), 2 * SHORT_BLOCK_ROWS);
 }
 
-static int tile_height(const fb_kernel_set *set, const fb_matrix *b) {
-    const int quad_rows = b->is_narrow || b->n > 4 * FB_MOST_QUADS ? 0 : fb_quad_rows(set, b);
+static int tile_height(const fb_kernel_set *set, const fb_product *product) {
+    const fb_matrix *b = product->b;
+    const int quad_rows = b->is_narrow || b->n > 4 * FB_MOST_QUADS ? 0 : fb_quad_rows(set, product);
     return quad_rows ? quad_rows : set->tile_rows;
 }
 
@@ -114,7 +115,7 @@ void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int mo
 
     /* The slab gets half of L2; weights and sums stream through the rest. */
     const int64_t slab_floats = fb_min(fb_max(fb_cpu.l2_bytes / 8, 32 * 1024), FB_SLAB_FLOATS);
-    const int height = takes_amx ? FB_AMX_ROWS : tile_height(set, b);
+    const int height = takes_amx ? FB_AMX_ROWS : tile_height(set, product);
     const bool takes_dot = !takes_amx && fb_takes_dot(set, product);
     plan->fetches_rows = takes_dot && fetching_rows_pays(product);
     const int64_t most_rows =

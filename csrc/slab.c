@@ -165,7 +165,7 @@ void fb_load_slab(fb_worker *worker, fb_window window) {
         return;
     }
     slab->is_plain = fb_suits_plain_kernel(worker, window.rows);
-    const int quad_rows = slab->is_plain ? fb_quad_rows(worker->set, worker->product->b) : 0;
+    const int quad_rows = slab->is_plain ? fb_quad_rows(worker->set, worker->product) : 0;
     slab->takes_quads = quad_rows && window.rows >= quad_rows;
     const bool wants_halves = !slab->is_plain && prefers_halves(worker, window.rows);
     if (slab->is_plain || wants_halves || !try_shift(worker, slab))

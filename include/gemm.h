@@ -7,8 +7,8 @@
  *     tile    a few rows of the task by the slice; after the last, the epilogue (tiles.c, output.c)
  *
  * prefetch.c says what the tiles fetch meanwhile. Where plain_choice.c says so, plain.c takes their place.
- * spread.c and amx.c have groups and slices of their own, and narrow.c takes matrices of a few columns
- * instead of all this. None of these sizes but the chunk's affects the result's bits. */
+ * spread.c and amx.c have groups and slices of their own, and narrow.c and narrow_decoding.c take matrices of
+ * a few columns instead of all this. None of these sizes but the chunk's affects the result's bits. */
 #ifndef FB_GEMM_H
 #define FB_GEMM_H
 
@@ -149,8 +149,8 @@ FB_INLINE int fb_edge_columns(const fb_kernel_set *set, int64_t cols) {
     return (int)(cols & (set->tile_panels[set->tile_rows] * FB_PANEL - 1));
 }
 
-/* The height of a tile of quads for those of `b`, or 0 if panels suit them better. */
-int fb_quad_rows(const fb_kernel_set *set, const fb_matrix *b);
+/* The height of a tile of quads for those of a product, or 0 if panels suit them better. */
+int fb_quad_rows(const fb_kernel_set *set, const fb_product *product);
 
 typedef struct {
     int64_t panel;
@@ -246,6 +246,11 @@ void fb_multiply_with_amx(const fb_worker *worker, int64_t first, int64_t last);
 
 /* The other way to multiply, for all columns of some rows. */
 void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows);
+/* Part of some of its columns as floats, in scratch unless they are stored so. */
+fb_runs fb_load_columns(const fb_worker *worker, int first, int count, int64_t k, int depth);
+bool fb_can_decode_for_row(const fb_worker *worker);
+/* Adds the products of a piece of one row with all columns to their sums, without such floats. */
+void fb_add_row_dots(const fb_worker *worker, const float *a, int64_t k, int depth, float *sums);
 
 FB_INLINE int fb_columns_in(const fb_product *product, int64_t panel, int panels) {
     return (int)fb_min(panels * FB_PANEL, product->b->n - panel * FB_PANEL);

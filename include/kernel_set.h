@@ -124,11 +124,35 @@ typedef struct {
 typedef void fb_widen_blocks_kernel(const uint8_t *weights, const fb_code_table *table, int steps,
                                     float factor, const fb_blocks *blocks, float *target);
 
+/* Runs of floats along k: rows of `a`, or columns. Strides are in floats. */
+typedef struct {
+    const float *data;
+    ptrdiff_t stride, sums_stride;
+    int count;
+} fb_runs;
+
+/* The dot products of one row with four columns of a narrow matrix, in the order of fb_dots. */
+typedef struct {
+    const float *a;
+    const uint8_t *weights;
+    ptrdiff_t stride; /* bytes */
+    const fb_code_table *table;
+    float factor;
+    fb_blocks blocks;          /* its scales are NULL if there are none */
+    ptrdiff_t scale_places[4]; /* how far beyond those each column's lie */
+    int steps;                 /* of FB_STEP rows of FB_PANEL k */
+    fb_runs rest;              /* the columns after the steps, widened */
+    int rest_depth;            /* 0, or at least 16 */
+} fb_row_dots;
+
+typedef void fb_row_dots_kernel(const fb_row_dots *dots, float totals[4]);
+
 typedef struct {
     fb_multiply_kernel *multiply;            /* decodes in registers; NULL if the set lacks it */
     fb_multiply_kernel *multiply_cached_row; /* the same for one row, if the weights are cached */
     fb_widen_kernel *widen;
     fb_widen_blocks_kernel *widen_blocks; /* for the table and half decoders */
+    fb_row_dots_kernel *row_dots;         /* for those, and for 16 bits; NULL in a set that only widens */
     /* Both at once, for FB_WIDENING_ROWS rows and with no `factor`, so the stores hide behind the FMAs. */
     fb_multiply_kernel *multiply_and_widen;
     /* For 8 rows or more but not 12, which it cuts into tiles itself. The slice starts a chunk, and each
@@ -186,13 +210,6 @@ typedef struct {
     ptrdiff_t stride;
     int piece;
 } fb_streams;
-
-/* Runs of floats along k: rows of `a`, or columns. Strides are in floats. */
-typedef struct {
-    const float *data;
-    ptrdiff_t stride, sums_stride;
-    int count;
-} fb_runs;
 
 /* How far ahead the runs are prefetched, by sets that load whole lines. A far reach goes on into the next
  * run. */

@@ -143,6 +143,20 @@ def test_long_rows_have_the_same_bits_in_a_batch_as_alone(isa, rng, name, n):
             assert_array_equal(fb.packed_gemm(a[:m], packed, threads=1), one_by_one[:m])
 
 
+@pytest.mark.parametrize(
+    ("name", "block"),
+    [("float16", None), ("bfloat16", None), (FP8[1], "channel")] + [(x, (96, 3)) for x in FP8],
+)
+def test_a_lone_row_that_decodes_in_registers_has_the_same_bits_as_in_a_batch(isa, rng, name, block):
+    """It takes whole steps of 64 k itself, and leaves a rest of 16 to 79 to widened weights."""
+    for n, k in [(4, 64), (4, 79), (5, 80), (6, 129), (7, 144), (8, 2063), (9, 2064), (10, 4096 + 191)]:
+        a = rng.standard_normal((2, k), np.float32)
+        packed = fb.pack(rng.standard_normal((k, n), np.float32), name, block=block)
+        assert_allclose(a[0] @ packed, wide(a[0]) @ wide(packed.unpack()), atol=k * 1e-6)
+        for rows in (a, a.astype(np.float16)):
+            assert_same_bits(rows[1] @ packed, (rows @ packed)[1])
+
+
 @pytest.mark.parametrize("n", range(2, 11))
 def test_rows_taken_in_threes_have_the_same_bits_as_alone(isa, rng, n):
     """Each half of a tail has its own mask. The last K is a second piece, which adds to the first."""

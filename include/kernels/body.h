@@ -22,6 +22,7 @@
 #include "kernels/stack.h"
 
 #include "kernels/abreast.h"
+#include "kernels/row_dots.h"
 #ifndef HAS_TABLE
 #ifdef MOST_SHALLOW_DEPTH
 #include "kernels/shallow.h"
@@ -79,6 +80,10 @@
         fb_blocks copy = *blocks; /* which no store can alias */                                             \
         widen(FB_DECODE_##name, weights, table, steps, factor, &copy, target);                               \
     }
+#define ROW_DOTS_KERNEL(name)                                                                                \
+    static void multiply_##name##_row_dots(const fb_row_dots *dots, float totals[4]) {                       \
+        row_dots(FB_DECODE_##name, dots, totals);                                                            \
+    }
 
 #define TILES_OF(name)                                                                                       \
     .multiply = multiply_##name, .multiply_cached_row = multiply_##name##_cached_row,                        \
@@ -87,27 +92,32 @@
 #define DECODING_TILES_OF(name) TILES_OF(name), .most_rows = MOST_ROWS_IN_REGISTERS(FB_DECODE_##name)
 #define DENSE_ROW(name) [FB_DECODE_##name] = {TILES_OF(name), .most_rows = INT32_MAX}
 
+#define WIDENING_KERNELS(name) MULTIPLY_KERNEL(name) WIDEN_KERNEL(name) BOTH_KERNEL(name)
+#define WIDENING_KERNELS_OF(name)                                                                            \
+    DECODING_TILES_OF(name), .widen = widen_##name, .multiply_and_widen = multiply_##name##_and_widen
+
 #ifdef ONLY_WIDENS
 #define KERNELS(name) WIDEN_KERNEL(name)
 #define KERNELS_OF(name) .widen = widen_##name
 #else
-#define KERNELS(name) MULTIPLY_KERNEL(name) WIDEN_KERNEL(name) BOTH_KERNEL(name)
-#define KERNELS_OF(name)                                                                                     \
-    DECODING_TILES_OF(name), .widen = widen_##name, .multiply_and_widen = multiply_##name##_and_widen
+#define KERNELS(name) WIDENING_KERNELS(name) ROW_DOTS_KERNEL(name)
+#define KERNELS_OF(name) WIDENING_KERNELS_OF(name), .row_dots = multiply_##name##_row_dots
 #endif
-#define FP8_KERNELS_OF(name) KERNELS_OF(name), .widen_blocks = widen_##name##_blocks
 #define ROW(name) [FB_DECODE_##name] = {KERNELS_OF(name)}
+
+#define FP8_KERNELS(name) KERNELS(name) BLOCKS_KERNEL(name)
+#define FP8_KERNELS_OF(name) KERNELS_OF(name), .widen_blocks = widen_##name##_blocks
 #define FP8_ROW(name) [FB_DECODE_##name] = {FP8_KERNELS_OF(name)}
 
 #ifdef HAS_RELAY
 #define RELAY_KERNELS(name)                                                                                  \
-    KERNELS(name)                                                                                            \
+    FP8_KERNELS(name)                                                                                        \
     static void multiply_##name##_in_relay(const fb_tile *tile, int rows, int panels) {                      \
         relay(FB_DECODE_##name, rows, panels, tile);                                                         \
     }
 #define RELAY_ROW(name) [FB_DECODE_##name] = {FP8_KERNELS_OF(name), .relay = multiply_##name##_in_relay}
 #else
-#define RELAY_KERNELS(name) KERNELS(name)
+#define RELAY_KERNELS(name) FP8_KERNELS(name)
 #define RELAY_ROW(name) FP8_ROW(name)
 #endif
 
@@ -122,8 +132,7 @@
 
 /* clang-format off */
 #ifdef HAS_TABLE
-KERNELS(TABLE)
-BLOCKS_KERNEL(TABLE)
+FP8_KERNELS(TABLE)
 #else
 MULTIPLY_KERNEL(F32)
 STACK_KERNEL(F32)
@@ -131,10 +140,7 @@ KERNELS(F16)
 KERNELS(BF16)
 RELAY_KERNELS(E4_HALF)
 RELAY_KERNELS(E5_HALF)
-KERNELS(E5FNUZ_HALF)
-BLOCKS_KERNEL(E4_HALF)
-BLOCKS_KERNEL(E5_HALF)
-BLOCKS_KERNEL(E5FNUZ_HALF)
+FP8_KERNELS(E5FNUZ_HALF)
 #endif
 #ifdef HAS_SHIFT
 SHIFT_KERNELS(E4_SHIFT)
@@ -143,7 +149,7 @@ SHIFT_KERNELS(E5_SHIFT)
 #ifdef HAS_DOT
 MULTIPLY_KERNEL(DOT_BF16)
 STACK_KERNEL(DOT_BF16)
-KERNELS(DOT_TABLE)
+WIDENING_KERNELS(DOT_TABLE)
 #endif
 
 const fb_kernel_set SET = {
@@ -193,7 +199,7 @@ const fb_kernel_set SET = {
 #endif
 #ifdef HAS_DOT
         DENSE_ROW(DOT_BF16),
-        ROW(DOT_TABLE),
+        [FB_DECODE_DOT_TABLE] = {WIDENING_KERNELS_OF(DOT_TABLE)},
 #endif
     },
     .add_dots = add_dots,

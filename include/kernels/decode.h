@@ -244,6 +244,16 @@ FB_INLINE vec widened_row(fb_decoder decoder, const turn *s, int row, vec factor
     return decoder == FB_DECODE_E4_HALF ? vec_mul(operand, factor) : operand;
 }
 
+/* That of the next FB_TUNED_BLOCK k. */
+FB_INLINE const float *take_scale(fb_blocks *blocks) {
+    const float *scale = blocks->scales;
+    if (!(blocks->left -= FB_TUNED_BLOCK)) {
+        blocks->left = blocks->length;
+        blocks->scales++;
+    }
+    return scale;
+}
+
 /* Takes `row` and the next. Unless `blocks` is NULL, they are FB_TUNED_BLOCK k of a narrow column. */
 FB_INLINE void widen_pair(fb_decoder decoder, const turn *s, int row, vec factor, fb_blocks *blocks,
                           float *target) {
@@ -251,12 +261,9 @@ FB_INLINE void widen_pair(fb_decoder decoder, const turn *s, int row, vec factor
         return;
     vec first = widened_row(decoder, s, row, factor), second = widened_row(decoder, s, row + 1, factor);
     if (blocks) {
-        first = vec_mul(first, vec_splat(*blocks->scales));
-        second = vec_mul(second, vec_splat(*blocks->scales));
-        if (!(blocks->left -= FB_TUNED_BLOCK)) {
-            blocks->left = blocks->length;
-            blocks->scales++;
-        }
+        const vec scale = vec_splat(*take_scale(blocks));
+        first = vec_mul(first, scale);
+        second = vec_mul(second, scale);
     }
     vec_store(target + FB_PANEL * row, first);
     vec_store(target + FB_PANEL * (row + 1), second);

@@ -1,0 +1,75 @@
+/* Decodes a narrow matrix's columns: into scratch, or in registers for a lone row. */
+#include "gemm.h"
+
+enum { STEP_DEPTH = FB_STEP * FB_PANEL };
+
+static fb_blocks blocks_from(const fb_matrix *b, int col, int64_t k) {
+    const int64_t grid_row = fb_div(k, b->block_k);
+    return (fb_blocks){b->scales + fb_scale_index(b, grid_row, fb_div(col, b->block_n)),
+                       (grid_row + 1) * b->block_k - k, b->block_k};
+}
+
+/* A block has only a few steps of each chain, so its weights are scaled instead of their sums. */
+static void widen_column(const fb_worker *worker, int col, int64_t k, int steps, float *values) {
+    const fb_matrix *b = worker->product->b;
+    const fb_route route = fb_general_route(worker->set, b->type);
+    const fb_decoder_kernels *kernels = &worker->set->decoders[route.decoder];
+    const uint8_t *codes = fb_narrow_column_at(b, col, k);
+    if (b->grid_rows <= 1) {
+        kernels->widen(codes, fb_code_table_of(b->type), steps, fb_gain_factor(route), values);
+        return;
+    }
+    const fb_blocks blocks = blocks_from(b, col, k);
+    kernels->widen_blocks(codes, fb_code_table_of(b->type), steps, fb_gain_factor(route), &blocks, values);
+}
+
+fb_runs fb_load_columns(const fb_worker *worker, int first, int count, int64_t k, int depth) {
+    const fb_matrix *b = worker->product->b;
+    if (b->type == FB_FLOAT32)
+        return (fb_runs){(const float *)fb_narrow_column_at(b, first, k), (ptrdiff_t)b->panel_stride / 4, 1,
+                         count};
+    const int steps = (int)fb_ceil_div(depth, STEP_DEPTH);
+    const ptrdiff_t stride = fb_slab_stride(steps * STEP_DEPTH);
+    float *values = worker->scratch->widened;
+    for (int col = first; col < first + count; col++, values += stride) {
+        widen_column(worker, col, k, steps, values);
+        if (b->has_nan && b->nan_columns[0] >> col & 1)
+            *values = fb_float_from_bits(FB_NAN_BITS);
+    }
+    return (fb_runs){worker->scratch->widened, stride, 1, count};
+}
+
+bool fb_can_decode_for_row(const fb_worker *worker) {
+    const fb_matrix *b = worker->product->b;
+    return b->n >= 4 && !b->has_nan &&
+           worker->set->decoders[fb_general_route(worker->set, b->type).decoder].row_dots;
+}
+
+/* The last four columns overlap those before them. */
+void fb_add_row_dots(const fb_worker *worker, const float *a, int64_t k, int depth, float *sums) {
+    const fb_matrix *b = worker->product->b;
+    const fb_route route = fb_general_route(worker->set, b->type);
+    const int steps = (depth % FB_PANEL ? depth - FB_PANEL : depth) / STEP_DEPTH;
+    fb_row_dots dots = {.a = a,
+                        .stride = (ptrdiff_t)b->panel_stride,
+                        .table = fb_code_table_of(b->type),
+                        .factor = fb_gain_factor(route),
+                        .steps = steps,
+                        .rest_depth = depth - steps * STEP_DEPTH};
+    if (dots.rest_depth)
+        dots.rest = fb_load_columns(worker, 0, (int)b->n, k + steps * STEP_DEPTH, dots.rest_depth);
+    for (int col = 0; col < b->n; col += 4) {
+        const int first = (int)fb_min(col, b->n - 4);
+        dots.weights = fb_narrow_column_at(b, first, k);
+        dots.rest.data = worker->scratch->widened + first * dots.rest.stride;
+        if (b->grid_rows > 1) {
+            dots.blocks = blocks_from(b, first, k);
+            for (int i = 1; i < 4; i++)
+                dots.scale_places[i] = blocks_from(b, first + i, k).scales - dots.blocks.scales;
+        }
+        float totals[4];
+        worker->set->decoders[route.decoder].row_dots(&dots, totals);
+        for (int i = col - first; i < 4; i++)
+            sums[first + i] += totals[i];
+    }
+}

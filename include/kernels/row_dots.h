@@ -1,0 +1,65 @@
+/* One row by a narrow matrix has no second use for widened columns, so it decodes them in registers.
+ * fb_row_dots states what it computes. The four columns take the places of a tile's panels. */
+
+FB_INLINE vec add_column_pair(fb_decoder decoder, int row, const turn *s, vec factor, const float *scale,
+                              const float *a, vec chain) {
+    vec first = widened_row(decoder, s, row, factor), second = widened_row(decoder, s, row + 1, factor);
+    if (scale) {
+        first = vec_mul(first, vec_splat(*scale));
+        second = vec_mul(second, vec_splat(*scale));
+    }
+    chain = vec_fma(first, vec_load(a + row * FB_PANEL), chain);
+    return vec_fma(second, vec_load(a + (row + 1) * FB_PANEL), chain);
+}
+
+/* `scale` is that of the turn's first pair of rows, and `next_scale` that of any second. */
+FB_INLINE vec add_column_turn(fb_decoder decoder, bool has_blocks, int col, const fb_row_dots *d,
+                              const decoding_aids *aids, const float *scale, const float *next_scale,
+                              vec chain) {
+    turn s;
+    turn_load(decoder, 1, col, d->weights + col * d->stride, aids, &s);
+    const vec factor = vec_splat(d->factor);
+    chain = add_column_pair(decoder, 0, &s, factor, has_blocks ? scale + d->scale_places[col] : NULL, d->a,
+                            chain);
+    if (turn_rows(decoder) == 2)
+        return chain;
+    return add_column_pair(decoder, 2, &s, factor, has_blocks ? next_scale + d->scale_places[col] : NULL,
+                           d->a, chain);
+}
+
+FB_INLINE void add_decoded_steps(fb_decoder decoder, bool has_blocks, const fb_row_dots *dots, tile_row *c) {
+    fb_row_dots d = *dots; /* a copy, which no store can alias */
+    stage stages[STAGES];
+    decoding_aids aids = start_decoding(decoder, 1, 4, d.weights, d.stride, d.table, stages);
+    for (int left = operands_in(decoder, d.steps); left > 0; left -= turn_rows(decoder)) {
+        const float *scale = has_blocks ? take_scale(&d.blocks) : NULL;
+        const float *next_scale = has_blocks && turn_rows(decoder) > 2 ? take_scale(&d.blocks) : NULL;
+        c->p0 = add_column_turn(decoder, has_blocks, 0, &d, &aids, scale, next_scale, c->p0);
+        c->p1 = add_column_turn(decoder, has_blocks, 1, &d, &aids, scale, next_scale, c->p1);
+        c->p2 = add_column_turn(decoder, has_blocks, 2, &d, &aids, scale, next_scale, c->p2);
+        c->p3 = add_column_turn(decoder, has_blocks, 3, &d, &aids, scale, next_scale, c->p3);
+        end_turn(1, &aids);
+        d.weights += turn_bytes(decoder);
+        d.a += FB_PANEL * turn_rows(decoder);
+    }
+}
+
+FB_INLINE void row_dots(fb_decoder decoder, const fb_row_dots *d, float totals[4]) {
+    tile_sums c;
+    tile_clear(&c);
+    if (operand_bytes(decoder) == 16 && d->blocks.scales)
+        add_decoded_steps(decoder, true, d, &c.r0);
+    else
+        add_decoded_steps(decoder, false, d, &c.r0);
+
+    const float *rest = d->rest.data;
+    const ptrdiff_t stride = d->rest.stride;
+    const dot_runs columns = {rest, rest + stride, rest + 2 * stride, rest + 3 * stride};
+    const fb_runs row = {.data = d->a + d->steps * FB_STEP * FB_PANEL};
+    int k = 0;
+    for (; k + 16 <= d->rest_depth; k += 16)
+        add_dot_step(1, false, vec_splat(0), columns, row, k, &c);
+    if (k < d->rest_depth)
+        add_dot_step(1, true, tail_mask(d->rest_depth), columns, row, d->rest_depth - 16, &c);
+    vec_sum_lanes(c.r0.p0, c.r0.p1, c.r0.p2, c.r0.p3, totals);
+}
