@@ -1,5 +1,6 @@
 #include "allocate.h"
 #include "atomic.h"
+#include "fbgemm_py.h"
 
 #include <stdlib.h>
 
@@ -69,6 +70,18 @@ static fb_region map_region(size_t bytes) {
 
 static void unmap_region(fb_region region) { (void)region; }
 #endif
+
+/* Whole huge pages only, since others would be split. */
+bool fb_offer_pages(void *block, size_t bytes) {
+#if defined(__linux__) && defined(MADV_FREE)
+    const uintptr_t start = (uintptr_t)align_up(block, HUGE_PAGE);
+    const uintptr_t end = ((uintptr_t)block + bytes) / HUGE_PAGE * HUGE_PAGE;
+    return start < end && madvise((void *)start, end - start, MADV_FREE) == 0;
+#else
+    (void)block, (void)bytes;
+    return false;
+#endif
+}
 
 enum { CACHE_LINE = 64 };
 

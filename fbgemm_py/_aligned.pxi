@@ -21,21 +21,29 @@ cdef extern from "numpy/arrayobject.h":
     object PyDataMem_GetHandler()
     object PyDataMem_SetHandler(object)
 
+include "_spares.pxi"
+
 cdef enum:
     LINE = 64
+    HEADER = 16
+    PADDING = HEADER + LINE
 
-cdef PyDataMemAllocator inner
 cdef PyDataMem_Handler aligned_handler
 cdef object aligned_capsule
 
 
-# The byte before the data says how far into its block the data starts.
-cdef void *align(void *block) noexcept nogil:
+# A block starts with its size, since the one that NumPy frees it with is only a guess from the array's shape.
+# The byte before the data says how far into the block the data starts.
+cdef void *data_in(void *block, size_t size, uint8_t offset) noexcept nogil:
     if not block:
         return NULL
-    cdef uint8_t offset = <uint8_t>(LINE - <uintptr_t>block % LINE)
+    (<size_t *>block)[0] = size + PADDING
     (<uint8_t *>block)[offset - 1] = offset
     return <uint8_t *>block + offset
+
+
+cdef void *align(void *block, size_t size) noexcept nogil:
+    return data_in(block, size, <uint8_t>(PADDING - (<uintptr_t>block + HEADER) % LINE))
 
 
 cdef uint8_t offset_of(void *data) noexcept nogil:
@@ -43,27 +51,28 @@ cdef uint8_t offset_of(void *data) noexcept nogil:
 
 
 cdef void *aligned_malloc(void *context, size_t size) noexcept nogil:
-    return align(inner.malloc(context, size + LINE)) if size <= SIZE_MAX - LINE else NULL
+    return align(take_block(size + PADDING), size) if size <= SIZE_MAX - PADDING else NULL
 
 
 cdef void *aligned_calloc(void *context, size_t count, size_t size) noexcept nogil:
-    if size and count > (SIZE_MAX - LINE) // size:
+    if size and count > (SIZE_MAX - PADDING) // size:
         return NULL
-    return align(inner.calloc(context, count * size + LINE, 1))
+    return align(inner.calloc(context, count * size + PADDING, 1), count * size)
 
 
 # The data keeps its offset, and so may lose its alignment.
 cdef void *aligned_realloc(void *context, void *data, size_t size) noexcept nogil:
-    if not data or size > SIZE_MAX - LINE:
+    if not data or size > SIZE_MAX - PADDING:
         return aligned_malloc(context, size)
     cdef uint8_t offset = offset_of(data)
-    cdef void *block = inner.realloc(context, <uint8_t *>data - offset, size + LINE)
-    return <uint8_t *>block + offset if block else NULL
+    return data_in(inner.realloc(context, <uint8_t *>data - offset, size + PADDING), size, offset)
 
 
 cdef void aligned_free(void *context, void *data, size_t size) noexcept nogil:
+    cdef void *block
     if data:
-        inner.free(context, <uint8_t *>data - offset_of(data), size + LINE)
+        block = <uint8_t *>data - offset_of(data)
+        give_block_back(block, (<size_t *>block)[0])
 
 
 cdef make_aligned_handler():

@@ -37,6 +37,7 @@ cdef extern from "fbgemm_py.h" nogil:
     const fb_kernel_set *fb_available_set(int index)
     const char *fb_set_name(const fb_kernel_set *set)
     int fb_windows_cpu_count()
+    bint fb_offer_pages(void *block, size_t size)
 
     bint fb_cast(const fb_kernel_set *set, const fb_view *source, fb_type type, bint saturate, void *target)
 
