@@ -36,7 +36,7 @@ static fb_kernel_set with_borrowed_kernels(fb_kernel_set set) {
         set = fb_set_avx512_vbmi;
         set.name = own.name;
         set.amx = own.amx;
-        set.round_for_dot = fb_set_avx512_bf16.round_for_dot;
+        set.make_pairs = fb_set_avx512_bf16.make_pairs;
     }
 #endif
     const fb_kernel_set *lender = set.without_tables;

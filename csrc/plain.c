@@ -27,7 +27,7 @@ FB_INLINE void multiply(const fb_worker *worker, fb_plain *p) {
     if (worker->slab.takes_quads)
         multiply_with_quads(worker->set, p);
     else
-        worker->set->multiply_plain(p);
+        (worker->slab.is_dot ? worker->set->multiply_plain_dots : worker->set->multiply_plain)(p);
 }
 
 /* For sets without masks. Whole panels go straight into `out`, and the ragged one by way of scratch. */
@@ -128,6 +128,23 @@ static void start_from_bias(const fb_worker *worker, const fb_slice *s, fb_plain
     worker->set->finish(&addition, 1, s->panels);
 }
 
+/* Stores a bfloat16 result straight from the dot kernel. If it returns false, all of it is still to do. */
+static bool try_rounding(const fb_worker *worker, const fb_slice *s, const fb_plain *plain) {
+    const fb_view *out = &worker->product->out;
+    if (out->type != FB_BFLOAT16 || out->col_stride != 2 || out->swapped)
+        return false;
+    bool is_spoiled = false;
+    fb_plain p = *plain;
+    p.rounded = (fb_rounded_rows){(uintptr_t)fb_view_at(out, worker->slab.window.row, s->panel * FB_PANEL),
+                                  (ptrdiff_t)out->row_stride, &is_spoiled};
+    if (worker->product->bias.data)
+        start_from_bias(worker, s, &p);
+    p.prefetches_result = false;
+    p.is_lean |= !p.is_far && p.is_first;
+    multiply(worker, &p);
+    return !is_spoiled;
+}
+
 void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile *tile) {
     const fb_product *product = worker->product;
     fb_plain rest = {
@@ -141,7 +158,7 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
         .result = tile->sums,
         .rows = worker->slab.window.rows,
         .cols = fb_columns_in(product, s->panel, s->panels),
-        .depth = (int)(s->end - s->k),
+        .depth = (int)(worker->slab.is_dot ? (s->end - s->k + 1) / 2 : s->end - s->k),
         .is_first = !s->k,
         .is_bare = !s->k && tile->scales.data == fb_no_scales.data,
     };
@@ -155,10 +172,13 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
         return;
     }
 
+    const bool needs_no_epilogue = fb_has_at_most_a_bias(product) && (rest.is_bare || !product->bias.data);
+    if (needs_no_epilogue && worker->slab.is_dot && try_rounding(worker, s, &rest))
+        return;
+
     if (fb_view_has_float_rows(&product->out))
         rest.result = fb_out_rows(&product->out, worker->slab.window.row, s->panel);
-    const bool stores_result = fb_has_at_most_a_bias(product) && (rest.is_bare || !product->bias.data) &&
-                               fb_view_has_float_rows(&product->out);
+    const bool stores_result = needs_no_epilogue && fb_view_has_float_rows(&product->out);
     if (stores_result && product->bias.data)
         start_from_bias(worker, s, &rest);
     if (!stores_result && product->b->n <= FB_PANEL / 2 && !product->b->has_nan) {

@@ -74,6 +74,20 @@ bool fb_suits_plain_kernel(const fb_worker *worker, int rows) {
            (short_side < FB_CHUNK && short_side <= rows + (b->type == FB_FLOAT32 ? 8 : 0));
 }
 
+/* With the dot instructions, setting up a tile shows sooner, but so does waiting for weights from memory. */
+bool fb_suits_plain_dots(const fb_worker *worker, int rows) {
+    const fb_matrix *b = worker->product->b;
+    if (b->grid_rows > 1 || worker->fetches_rows)
+        return false;
+    if (b->type == FB_BFLOAT16 && is_cached(worker, rows) && (rows > FB_MAX_ROWS || b->k < FB_DOT_CHUNK))
+        return true;
+    if (rows <= FB_MAX_ROWS)
+        return false;
+    if (!worker->is_repeat || fb_is_likely_in_memory(worker))
+        return b->k <= fb_max(rows / 2, 16) || 8 * b->n <= rows;
+    return b->k <= fb_min(4 * rows, FB_DOT_CHUNK) || 2 * b->n <= rows;
+}
+
 /* A tile of quads comes back to each line of its rows four times, but L1 has too few ways for them if they
  * lie whole pages apart. That costs more than a few idle lanes, above all if the rows are not in L2. */
 static bool is_too_crowded(const fb_product *product, int quads) {

@@ -23,12 +23,11 @@ static int most_rows_in_registers(const fb_kernel_set *set, fb_decoder decoder) 
 static void take_route(const fb_worker *worker, fb_slab *slab, fb_route route) {
     const fb_decoder_kernels *kernels = &worker->set->decoders[route.decoder];
     slab->route = route;
-    slab->decoding = fb_scales_each_weight(worker->product->b) || !kernels->multiply ||
-                             (slab->is_plain && route.decoder != FB_DECODE_F32)
-                         ? FB_BEFORE_TILES
-                     : slab->window.rows > most_rows_in_registers(worker->set, route.decoder)
-                         ? FB_BY_FIRST_TILE
-                         : FB_IN_REGISTERS;
+    slab->decoding =
+        fb_scales_each_weight(worker->product->b) || !kernels->multiply || (slab->is_plain && kernels->widen)
+            ? FB_BEFORE_TILES
+        : slab->window.rows > most_rows_in_registers(worker->set, route.decoder) ? FB_BY_FIRST_TILE
+                                                                                 : FB_IN_REGISTERS;
 }
 
 static const float *in_place(const fb_view *a, fb_window window) {
@@ -160,8 +159,11 @@ void fb_load_slab(fb_worker *worker, fb_window window) {
         return;
     }
     if (slab->is_dot) {
+        slab->is_plain = fb_suits_plain_dots(worker, window.rows);
+        slab->takes_quads = false;
         take_route(worker, slab, (fb_route){fb_formats[worker->product->b->type].dot, 0});
-        fb_load_pairs(worker, slab, FB_STEP, !copying_pays(worker->product, window.rows));
+        fb_load_pairs(worker, slab, slab->is_plain ? 2 : FB_STEP,
+                      !copying_pays(worker->product, window.rows));
         return;
     }
     slab->is_plain = fb_suits_plain_kernel(worker, window.rows);

@@ -13,7 +13,11 @@ from ._runtime import MOST_THREADS, checked_thread_count
 
 # The values of the C enums.
 _ACTIVATIONS = {None: 0, "relu": 1, "gelu": 2, "gelu_tanh": 3, "silu": 4}
-_RESULT_TYPES = {dtype: index for index, dtype in enumerate(RESULT_DTYPES.values())}
+_RESULT_TYPES = {
+    key: index
+    for index, (name, dtype) in enumerate(RESULT_DTYPES.items())
+    for key in (name, dtype, dtype.type)
+}
 _ALLOWS_BFLOAT16 = {"float32": False, "bfloat16": True}
 
 # The defaults, as objects that `is` can recognise at once.
@@ -52,15 +56,17 @@ def packed_gemm(
     is not zero. `precision="bfloat16"` permits rounding `a` and using the CPU's bfloat16 instructions.
     `threads` defaults to `get_num_threads()`. The GIL is released.
     """
-    if out_dtype is None and type(a) is ndarray and (bias is None or type(bias) is ndarray):
+    if type(a) is ndarray and (bias is None or type(bias) is ndarray):
         try:
             if out is None and threads is None and alpha is _ONE and beta is _ZERO:
-                if activation is None and precision is _FULL:
+                if activation is None and precision is _FULL and out_dtype is None:
                     return gemm(a, b._native) if bias is None else gemm(a, b._native, None, 0, bias)
                 code, allow_bfloat16 = _ACTIVATIONS[activation], _ALLOWS_BFLOAT16[precision]
-                return gemm(a, b._native, None, 0, bias, alpha, beta, code, allow_bfloat16)
+                out_type = 0 if out_dtype is None else _RESULT_TYPES[out_dtype]
+                return gemm(a, b._native, None, out_type, bias, alpha, beta, code, allow_bfloat16)
             if (
                 type(alpha) is type(beta) is float
+                and out_dtype is None
                 and (threads is None or (type(threads) is int and 0 < threads <= MOST_THREADS))
                 and (beta == 0 if out is None else type(out) is ndarray and is_simple_out(out, a, bias))
             ):

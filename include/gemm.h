@@ -119,16 +119,20 @@ FB_INLINE float fb_gain_factor(fb_route route) {
     return fb_float_from_bits(fb_power_of_two_bits(route.gain));
 }
 
-/* For a short K or a few columns, float32 has quicker kernels. The number of rows has no say, since it must
- * not affect their bits. */
-FB_INLINE bool fb_suits_bfloat16(const fb_product *product) {
+/* For a short K by a few columns, float32 has quicker kernels, above all if the bfloat16 ones lack a plain
+ * kernel. The number of rows has no say, since it must not affect their bits. */
+FB_INLINE bool fb_suits_bfloat16(const fb_product *product, bool has_plain_kernel) {
     const fb_matrix *b = product->b;
-    return product->allow_bfloat16 && fb_formats[b->type].dot != FB_DECODE_NONE && !b->is_narrow &&
-           !fb_scales_each_weight(b) && b->k >= (b->n > 24 ? 32 : 2048);
+    if (!product->allow_bfloat16 || fb_formats[b->type].dot == FB_DECODE_NONE || b->is_narrow ||
+        fb_scales_each_weight(b))
+        return false;
+    if (!has_plain_kernel)
+        return b->k >= (b->n > 24 ? 32 : 2048);
+    return b->n > 8 && b->k >= (b->n >= 256 ? 1 : b->n > 12 ? 4 : 16);
 }
 
 FB_INLINE bool fb_takes_dot(const fb_kernel_set *set, const fb_product *product) {
-    return fb_suits_bfloat16(product) && set->decoders[fb_formats[product->b->type].dot].multiply;
+    return set->multiply_plain_dots && fb_suits_bfloat16(product, product->b->grid_rows <= 1);
 }
 
 bool fb_takes_amx(const fb_kernel_set *set, const fb_product *product);
@@ -143,6 +147,7 @@ void fb_load_slab(fb_worker *worker, fb_window window);
  * form are not copied. */
 void fb_load_pairs(const fb_worker *worker, fb_slab *slab, int step, bool may_stay);
 bool fb_suits_plain_kernel(const fb_worker *worker, int rows);
+bool fb_suits_plain_dots(const fb_worker *worker, int rows);
 
 /* How many lie beyond the last whole tile. A tile's width is a power of two. */
 FB_INLINE int fb_edge_columns(const fb_kernel_set *set, int64_t cols) {

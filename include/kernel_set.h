@@ -164,7 +164,14 @@ typedef struct {
     bool has_twin_tile; /* FB_TWIN_ROWS take two panels, though the set's tiles of that height have one */
 } fb_decoder_kernels;
 
-/* One segment of float32 weights, for any number of rows: sums = fma(chain, scales, addend). It reads exactly
+/* Rows of bfloat16. The CPU's rounding alters NaN and subnormals, so a kernel reports if it met any. */
+typedef struct {
+    uintptr_t address;
+    ptrdiff_t stride; /* bytes */
+    bool *is_spoiled;
+} fb_rounded_rows;
+
+/* One segment of dense weights, for any number of rows: sums = fma(chain, scales, addend). It reads exactly
  * `depth` floats of each row. Unless the set has masks it may store whole panels, though the lanes beyond
  * `cols` mean nothing. If there is one panel, it stores the rows in order. */
 typedef struct {
@@ -174,7 +181,8 @@ typedef struct {
     ptrdiff_t panel_stride; /* bytes */
     fb_strips scales;
     fb_rows addend, sums;
-    fb_rows result; /* where the sums will end up, which is only prefetched */
+    fb_rounded_rows rounded; /* for the dot kernel; unless `is_spoiled` is NULL, in place of `sums` */
+    fb_rows result;          /* where the sums will end up, which is only prefetched */
     int rows, cols, depth;
     bool is_first; /* all rows have the same addend */
     bool has_bias; /* it is a bias, and the scales are ones; otherwise it is zeros */
@@ -192,6 +200,7 @@ FB_INLINE void fb_skip_rows(fb_plain *p, int rows) {
     p->addend.data += rows * p->addend.stride;
     p->sums.data += rows * p->sums.stride;
     p->result.data += rows * p->result.stride;
+    p->rounded.address += rows * p->rounded.stride;
     p->rows -= rows;
 }
 
@@ -201,6 +210,7 @@ FB_INLINE void fb_skip_panels(fb_plain *p, int panels) {
     p->addend.data += panels * FB_PANEL;
     p->sums.data += panels * FB_PANEL;
     p->result.data += panels * FB_PANEL;
+    p->rounded.address += panels * FB_PANEL * 2;
     p->cols -= panels * FB_PANEL;
 }
 
@@ -292,6 +302,7 @@ struct fb_kernel_set {
     int tile_panels[FB_MAX_ROWS + 1]; /* the best width for each height */
     fb_decoder_kernels decoders[FB_DECODER_COUNT];
     fb_stack_kernel *multiply_stack, *multiply_dot_stack;
+    void (*multiply_plain_dots)(const fb_plain *plain); /* for pairs of bfloat16; NULL in most sets */
     void (*multiply_plain)(const fb_plain *plain);
     /* The same for a few columns, in tiles of `quad_rows`, which is 0 for so many quads as it can't take. It
      * moves `plain` on to the rows that are left. */
@@ -318,10 +329,11 @@ struct fb_kernel_set {
     void (*encode)(fb_type type, bool saturate, const void *floats, int64_t count, void *target);
     /* To the nearest floats, after a rounding to odd that clears the low bits in `cut`. */
     void (*round_doubles)(const char *doubles, int count, uint64_t cut, float *target);
-    /* Rows of floats to the dot decoders' bfloat16, of which it writes at least 16 in each. If they
-     * are far, it prefetches each row. */
-    void (*round_for_dot)(const float *floats, ptrdiff_t stride, int rows, int cols, bool is_far,
-                          float *pairs, ptrdiff_t pairs_stride);
+    /* Rows of float32 or bfloat16, `stride` bytes apart, to the dot decoders' pairs. It pads each to whole
+     * vectors with -0, which changes no sum, and prefetches `ahead` bytes beyond what it reads, unless that
+     * is 0. */
+    void (*make_pairs)(fb_type type, const char *source, ptrdiff_t stride, int rows, int cols,
+                       uintptr_t ahead, fb_rows pairs);
     /* Whole vectors of finite floats over their divisors to fp8, saturating. Each vector has 16 divisors,
      * `step` after the last ones. */
     void (*quantize)(fb_type type, const float *floats, fb_lookahead next, const float *divisors, int step,

@@ -51,7 +51,7 @@ def test_bfloat16_precision_rounds_activations_to_the_nearest_with_ties_to_even(
     lower = rng.choice([0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF], (7, k))
     a = (upper << 16 | lower).astype(np.uint32).view(np.float32)
     result = fb.packed_gemm(a, fb.pack(np.eye(k), "bfloat16"), precision="bfloat16")
-    rounds = k >= 32 and (isa == "avx512_bf16" or (isa == "amx_bf16" and system_allows_amx()))
+    rounds = isa == "avx512_bf16" or (isa == "amx_bf16" and k >= 32 and system_allows_amx())
     assert_same_bits(result, a.astype(dtype_of("bfloat16")).astype(np.float32) if rounds else a)
 
 

@@ -48,10 +48,32 @@ EMULATED __m512i emulated_maskz_loadu_epi16(uint32_t mask, const void *p) {
     return _mm512_maskz_mov_epi16(mask, _mm512_loadu_si512(p));
 }
 
+static __attribute__((noinline, unused)) void copy_lanes(void *to, const void *from, int size,
+                                                         uint32_t mask) {
+    for (int lane = 0; mask; lane++, mask >>= 1)
+        if (mask & 1)
+            __builtin_memcpy((char *)to + size * lane, (const char *)from + size * lane, size);
+}
+
+EMULATED __m512 emulated_mask_loadu_ps(__m512 x, uint16_t mask, const void *p) {
+    copy_lanes(&x, p, 4, mask);
+    return x;
+}
+
+EMULATED __m512i emulated_mask_loadu_epi16(__m512i x, uint32_t mask, const void *p) {
+    copy_lanes(&x, p, 2, mask);
+    return x;
+}
+
 static __attribute__((noinline, unused)) void emulated_mask_storeu_ps(void *p, uint16_t mask, __m512 x) {
-    for (int lane = 0; lane < 16; lane++)
-        if (mask >> lane & 1)
-            __builtin_memcpy((char *)p + 4 * lane, (const char *)&x + 4 * lane, 4);
+    copy_lanes(p, &x, 4, mask);
+}
+static __attribute__((noinline, unused)) void emulated_wide_mask_storeu_epi16(void *p, uint32_t mask,
+                                                                              __m512i x) {
+    copy_lanes(p, &x, 2, mask);
+}
+static __attribute__((noinline, unused)) void emulated_mask_storeu_epi16(void *p, uint8_t mask, __m128i x) {
+    copy_lanes(p, &x, 2, mask);
 }
 
 static __attribute__((noinline, unused)) __m512 emulated_maskz_compress_ps(uint16_t mask, __m512 x) {
@@ -60,12 +82,6 @@ static __attribute__((noinline, unused)) __m512 emulated_maskz_compress_ps(uint1
         if (mask >> lane & 1)
             kept[count++] = x[lane];
     return kept;
-}
-
-static __attribute__((noinline, unused)) void emulated_mask_storeu_epi16(void *p, uint8_t mask, __m128i x) {
-    for (int lane = 0; lane < 8; lane++)
-        if (mask >> lane & 1)
-            __builtin_memcpy((char *)p + 2 * lane, (const char *)&x + 2 * lane, 2);
 }
 
 /* These two truncate. */
@@ -143,7 +159,9 @@ static __attribute__((noinline, unused)) uint16_t emulated_fpclass_ps_mask(__m51
 #undef _mm512_fpclass_ps_mask
 #undef _mm_mask_storeu_epi16
 #undef _mm512_maskz_compress_ps
-#undef _mm512_cvtneps_pbh
+#undef _mm512_mask_loadu_ps
+#undef _mm512_mask_loadu_epi16
+#undef _mm512_mask_storeu_epi16
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtepu8_epi32
 #undef _mm512_cvtepu16_epi32
@@ -158,7 +176,9 @@ static __attribute__((noinline, unused)) uint16_t emulated_fpclass_ps_mask(__m51
 #define _mm512_fpclass_ps_mask emulated_fpclass_ps_mask
 #define _mm_mask_storeu_epi16 emulated_mask_storeu_epi16
 #define _mm512_maskz_compress_ps emulated_maskz_compress_ps
-#define _mm512_cvtneps_pbh emulated_cvtneps_pbh
+#define _mm512_mask_loadu_ps emulated_mask_loadu_ps
+#define _mm512_mask_loadu_epi16 emulated_mask_loadu_epi16
+#define _mm512_mask_storeu_epi16 emulated_wide_mask_storeu_epi16
 #define _mm512_cvtph_ps emulated_cvtph_ps
 #define _mm512_cvtepu8_epi32 emulated_cvtepu8_epi32
 #define _mm512_cvtepu16_epi32 emulated_cvtepu16_epi32

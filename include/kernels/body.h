@@ -23,17 +23,24 @@
 
 #include "kernels/abreast.h"
 #include "kernels/row_dots.h"
-#ifndef HAS_TABLE
+/* A set has the plain kernel for one kind of operand, and borrows any other. */
+#if defined(HAS_DOT)
+#define PLAIN_DECODER FB_DECODE_DOT_BF16
+#elif !defined(HAS_TABLE)
+#define PLAIN_DECODER FB_DECODE_F32
 #ifdef MOST_SHALLOW_DEPTH
 #include "kernels/shallow.h"
 #endif
+#ifdef QUAD_ROWS
+#include "kernels/quads.h"
+#endif
+#endif
+#ifdef PLAIN_DECODER
+#include "kernels/rounded.h"
 #ifdef HAS_LEAN_TILES
 #include "kernels/lean.h"
 #endif
 #include "kernels/plain.h"
-#ifdef QUAD_ROWS
-#include "kernels/quads.h"
-#endif
 #endif
 #ifdef HAS_SQUARES
 #include "kernels/squares.h"
@@ -210,7 +217,8 @@ const fb_kernel_set SET = {
     .round_doubles = round_doubles,
 #ifdef HAS_DOT
     .multiply_dot_stack = multiply_DOT_BF16_stack,
-    .round_for_dot = round_for_dot,
+    .multiply_plain_dots = multiply_plain,
+    .make_pairs = make_pairs,
 #endif
     .quantize = quantize,
     .quantize_rows = quantize_rows,

@@ -80,8 +80,10 @@ FB_INLINE vec floats_to_codes(code_kind kind, bool may_be_nan, const code_limits
 FB_INLINE void store_16_bits(code_kind kind, const code_limits *limits, int count, const vec x[],
                              char *target) {
 #ifdef HAS_DOT
-    if (kind == AS_BFLOAT16 && count == 2 && vec_try_store_bfloat16(target, x[0], x[1]))
+    if (kind == AS_BFLOAT16 && count == 2 && !lanes_that_bfloat16_alters(x[0], x[1])) {
+        vec_store_two_as_bfloat16(target, x[0], x[1]);
         return;
+    }
 #endif
     vec_store_u16(target, floats_to_codes(kind, true, limits, x[0]));
     if (count == 2)

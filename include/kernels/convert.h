@@ -68,24 +68,38 @@ FB_INLINE void encode_as(code_kind kind, code_limits limits, const char *floats,
 }
 
 #ifdef HAS_DOT
-static void round_for_dot(const float *floats, ptrdiff_t stride, int rows, int cols, bool is_far,
-                          float *pairs, ptrdiff_t pairs_stride) {
-    for (int row = 0; row < rows; row++) {
-        const float *from = floats + row * stride;
-        float *to = pairs + row * pairs_stride;
+/* Up to 32 elements of float32 or bfloat16, and -0 in place of the rest. */
+FB_INLINE void store_pairs(code_kind kind, const char *source, int count, float *target) {
+    if (kind == AS_BFLOAT16) {
+        vec_store(target, vec_load_first_bfloat16(source, count));
+        return;
+    }
+    const vec first = vec_load_first(source, (int)fb_min(count, 16));
+    vec_store_two_as_bfloat16(target, first,
+                              count > 16 ? vec_load_first(source + 64, count - 16) : vec_splat(-0.0f));
+}
+
+FB_INLINE void make_pairs_of(code_kind kind, const char *source, ptrdiff_t stride, int rows, int cols,
+                             uintptr_t ahead, fb_rows pairs) {
+    const int size = kind_size(kind);
+    for (int row = 0; row < rows; row++, source += stride, pairs.data += pairs.stride) {
         int col = 0;
         for (; col + 32 <= cols; col += 32) {
-            if (is_far) {
-                prefetch_to_l2((uintptr_t)(from + col) + (uintptr_t)stride * sizeof(float));
-                prefetch_to_l2((uintptr_t)(from + col + 16) + (uintptr_t)stride * sizeof(float));
-            }
-            vec_store_two_as_bfloat16(to + col / 2, vec_load(from + col), vec_load(from + col + 16));
+            for (int line = 0; ahead && line < size / 2; line++)
+                prefetch_to_l2((uintptr_t)(source + col * size) + ahead + line * FB_LINE);
+            store_pairs(kind, source + col * size, 32, pairs.data + col / 2);
         }
-        for (; col < cols; col += 16) {
-            const int first = (int)fb_min(col, fb_max(cols - 16, 0)); /* the last vector overlaps */
-            vec_store_bfloat16((char *)to + 2 * first, load_lanes(4, from + first, cols));
-        }
+        if (col < cols)
+            store_pairs(kind, source + col * size, cols - col, pairs.data + col / 2);
     }
+}
+
+static void make_pairs(fb_type type, const char *source, ptrdiff_t stride, int rows, int cols,
+                       uintptr_t ahead, fb_rows pairs) {
+    if (type == FB_BFLOAT16)
+        make_pairs_of(AS_BFLOAT16, source, stride, rows, cols, ahead, pairs);
+    else
+        make_pairs_of(AS_FLOAT32, source, stride, rows, cols, ahead, pairs);
 }
 #endif
 

@@ -23,13 +23,6 @@ FB_INLINE void lean_store(int panels, const tile_row *c, const lean_folding *f, 
 }
 
 /* clang-format off */
-FB_INLINE void row_load(int panels, const float *source, ptrdiff_t stride, tile_row *x) {
-    x->p0 = x->p1 = x->p2 = x->p3 = vec_load(source);
-    if (panels > 1) x->p1 = vec_load(source + stride);
-    if (panels > 2) x->p2 = vec_load(source + 2 * stride);
-    if (panels > 3) x->p3 = vec_load(source + 3 * stride);
-}
-
 FB_INLINE void lean_fold(int rows, int panels, const tile_sums *c, const lean_folding *f, fb_rows to) {
     lean_store(panels, &c->r0, f, to.data);
     lean_store(panels, &c->r1, f, to.data += to.stride);
@@ -56,7 +49,7 @@ FB_INLINE void lean_rows(bool is_far, bool has_scales, int rows, int first_row, 
     cursor at = {.a_stride = p->a_stride,
                  .weights_stride = p->panel_stride,
                  .ahead = (uintptr_t)a + fb_max(rows, p->far_rows) * p->a_stride * sizeof(float)};
-    for (; panels > 0; panels -= width) {
+    for (int panel = 0; panel < panels; panel += width) {
         tile_sums c;
         tile_clear(&c);
         at.a = a;
@@ -64,13 +57,15 @@ FB_INLINE void lean_rows(bool is_far, bool has_scales, int rows, int first_row, 
         do {
             if (is_far)
                 prefetch_to_l2(at.ahead += step);
-            add_dense_operand(FB_DECODE_F32, rows, width, &at, &c);
+            add_dense_operand(PLAIN_DECODER, rows, width, &at, &c);
         } while (at.a != end);
-        lean_folding f;
-        f.has_scales = has_scales;
-        row_load(width, scales, p->scales.panel_stride, &f.scales);
-        row_load(width, addends, FB_PANEL, &f.addends);
-        lean_fold(rows, width, &c, &f, to);
+        if (!tile_round(rows, width, 0, p, first_row, panel, &c)) {
+            lean_folding f;
+            f.has_scales = has_scales;
+            row_load(width, scales, p->scales.panel_stride, &f.scales);
+            row_load(width, addends, FB_PANEL, &f.addends);
+            lean_fold(rows, width, &c, &f, to);
+        }
         weights += width * at.weights_stride;
         scales += width * p->scales.panel_stride;
         addends += addends_stride;

@@ -15,7 +15,7 @@ FB_INLINE void plain_tile(int rows, int panels, bool is_edge, bool is_far, fb_pl
         for (int row = 0; row < rows; row++) {
             tile_prefetch(panels, (uintptr_t)row_at(p->result, row, 0) + 63, FB_LINE);
             if (rows == TILE_ROWS && panels > 1 && !is_edge && left >= 2) {
-                add_dense_operands(FB_DECODE_F32, rows, panels, 2, &at, &c);
+                add_dense_operands(PLAIN_DECODER, rows, panels, 2, &at, &c);
                 left -= 2;
             }
         }
@@ -23,14 +23,16 @@ FB_INLINE void plain_tile(int rows, int panels, bool is_edge, bool is_far, fb_pl
     for (; is_far && left >= 16; left -= 16) {
         for (int row = 0; row < rows; row++)
             prefetch_to_l2((uintptr_t)at.a + (fb_max(rows, p->far_rows) + row) * at.a_stride * sizeof(float));
-        add_dense_operands(FB_DECODE_F32, rows, panels, 16, &at, &c);
+        add_dense_operands(PLAIN_DECODER, rows, panels, 16, &at, &c);
     }
-    add_dense_operands(FB_DECODE_F32, rows, panels, left, &at, &c);
+    add_dense_operands(PLAIN_DECODER, rows, panels, left, &at, &c);
     const int last_cols = is_edge ? (int)fb_max(p->cols - (panels - 1) * FB_PANEL, 1) : 0; /* never 0 */
-    if (panels == 1 && p->is_bare) /* a choice of folds slows a wide tile as much as this one saves */
-        tile_fold(rows, panels, 0, 1, &p->scales, 0, p->addend, p->sums, last_cols, true, &c);
-    else
-        tile_fold(rows, panels, 0, 1, &p->scales, 0, p->addend, p->sums, last_cols, false, &c);
+    if (!tile_round(rows, panels, last_cols, p, 0, 0, &c)) {
+        if (panels == 1 && p->is_bare) /* a choice of folds slows a wide tile as much as this one saves */
+            tile_fold(rows, panels, 0, 1, &p->scales, 0, p->addend, p->sums, last_cols, true, &c);
+        else
+            tile_fold(rows, panels, 0, 1, &p->scales, 0, p->addend, p->sums, last_cols, false, &c);
+    }
     fb_skip_panels(p, panels);
 }
 
@@ -54,7 +56,7 @@ FB_INLINE void plain_rows(int rows, bool is_far, fb_plain p) {
 
 /* One panel gives few chains of FMAs, so it takes the tallest tile that there is. */
 FB_INLINE void take_lone_panel(fb_plain *p) {
-    const int rows = LONE_TILE_ROWS(FB_DECODE_F32);
+    const int rows = LONE_TILE_ROWS(PLAIN_DECODER);
     for (; p->rows >= rows; fb_skip_rows(p, rows)) {
         fb_plain tile = *p;
         plain_tile(rows, 1, true, p->is_far, &tile);
@@ -71,7 +73,7 @@ static int multiply_far(const fb_plain *plain) {
 
 static void multiply_plain(const fb_plain *plain) {
     fb_plain p = *plain;
-#ifdef MOST_SHALLOW_DEPTH
+#if defined(MOST_SHALLOW_DEPTH) && !defined(HAS_DOT)
     if (p.is_first && p.depth <= MOST_SHALLOW_DEPTH && p.rows >= TILE_ROWS)
         fb_skip_rows(&p, multiply_shallow(plain));
 #endif

@@ -76,6 +76,13 @@ FB_INLINE void tile_decode(fb_decoder decoder, int panels, int k, const tile_tur
     w->p3 = panels > 3 ? turn_row(decoder, &s->p3, k) : w->p0;
 }
 
+FB_INLINE void row_load(int panels, const float *source, ptrdiff_t stride, tile_row *x) {
+    x->p0 = x->p1 = x->p2 = x->p3 = vec_load(source);
+    if (panels > 1) x->p1 = vec_load(source + stride);
+    if (panels > 2) x->p2 = vec_load(source + 2 * stride);
+    if (panels > 3) x->p3 = vec_load(source + 3 * stride);
+}
+
 FB_INLINE void row_store(int panels, const tile_row *w, float *target, ptrdiff_t stride) {
     vec_store(target, w->p0);
     if (panels > 1) vec_store(target + stride, w->p1);

@@ -202,23 +202,33 @@ FB_PRIMITIVE __m512bh as_bfloat16(vec x) {
 }
 
 /* Rounds to the nearest, ties to even. Subnormals become zero, as the dot product would take them. */
-FB_PRIMITIVE void vec_store_bfloat16(void *p, vec x) {
-    const __m256bh rounded = _mm512_cvtneps_pbh(x);
-    memcpy(p, &rounded, sizeof rounded);
-}
-
 FB_PRIMITIVE void vec_store_two_as_bfloat16(void *p, vec first, vec second) {
     const __m512bh rounded = _mm512_cvtne2ps_pbh(second, first);
     memcpy(p, &rounded, sizeof rounded);
 }
 
-/* The same, unless they hold a NaN or a subnormal, which that would alter. */
-FB_PRIMITIVE bool vec_try_store_bfloat16(void *p, vec first, vec second) {
+/* These two load `count` elements, at least one, and touch no others. The other lanes get -0. */
+FB_PRIMITIVE vec vec_load_first(const void *p, int count) {
+    return count == 16 ? vec_load(p)
+                       : _mm512_mask_loadu_ps(vec_splat(-0.0f), (__mmask16)((1u << count) - 1), p);
+}
+FB_PRIMITIVE vec vec_load_first_bfloat16(const void *p, int count) {
+    return count == 32 ? vec_load(p)
+                       : from_bits(_mm512_mask_loadu_epi16(halves_splat(0x8000), (1u << count) - 1, p));
+}
+
+/* Their first `count` lanes, 1 to 32. It touches no memory beyond them. */
+FB_PRIMITIVE void vec_store_first_as_bfloat16(void *p, int count, vec first, vec second) {
+    const __m512bh rounded = _mm512_cvtne2ps_pbh(second, first);
+    __m512i codes;
+    memcpy(&codes, &rounded, sizeof codes);
+    _mm512_mask_storeu_epi16(p, ~0u >> (32 - count), codes);
+}
+
+/* 0 unless they hold a NaN or a subnormal, which that rounding would alter. */
+FB_PRIMITIVE unsigned lanes_that_bfloat16_alters(vec first, vec second) {
     enum { NAN_OR_SUBNORMAL = 0xa1 };
-    if (_mm512_fpclass_ps_mask(first, NAN_OR_SUBNORMAL) | _mm512_fpclass_ps_mask(second, NAN_OR_SUBNORMAL))
-        return false;
-    vec_store_two_as_bfloat16(p, first, second);
-    return true;
+    return _mm512_fpclass_ps_mask(first, NAN_OR_SUBNORMAL) | _mm512_fpclass_ps_mask(second, NAN_OR_SUBNORMAL);
 }
 
 /* Adds the dot product of the bfloat16 pair at `a` with the pair in each lane of `b`. */

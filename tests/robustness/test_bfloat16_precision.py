@@ -75,12 +75,53 @@ def test_the_ends_of_panels_and_groups(rng, kind):
         check_exact_products(rng, kind, n, 2050, [1, 3, 33])
 
 
-@pytest.mark.parametrize(("n", "least_k"), [(11, 2048), (24, 2048), (25, 32)])
-def test_activations_are_rounded_from_the_stated_depth_on(bf16_set, n, least_k):
-    can_round = bf16_set != "amx_bf16" or system_allows_amx()
-    for k in (least_k - 1, least_k):
+@pytest.mark.parametrize("kind", KINDS[:2], ids=str)
+@pytest.mark.parametrize("name", ["float32", "bfloat16"])
+def test_a_short_k_or_a_few_columns_at_every_edge(rng, kind, name):
+    """These take the plain kernel, which stores a bfloat16 result itself."""
+    shapes = [(n, k) for n in (13, 16, 17, 32, 33, 48, 49, 64, 65, 130, 257) for k in (4, 15, 30, 33, 100)]
+    for n, k in [*shapes, (9, 16), (12, 515), (20, 1030), (300, 1), (1100, 2)]:
+        packed, weights = exact_weights(rng, (k, n), kind)
+        a, bias = small_integers(rng, (61, k), name), small_integers(rng, n)
+        for m, added in itertools.product([1, 2, 3, 4, 5, 7, 8, 11, 61], [None, bias]):
+            frame = np.full((m + 1, n + 1), 7, dtype_of(name))
+            expected = frame.copy()
+            expected[:m, :n] = wide(a[:m]) @ weights + (0 if added is None else added)
+            multiply(a[:m], packed, bias=added, out=frame[:m, :n])
+            assert_array_equal(wide(frame), wide(expected), f"{m}x{n}x{k}")
+
+
+@pytest.mark.parametrize("kind", KINDS[:2], ids=str)
+@pytest.mark.parametrize(("n", "k"), [(14, 1101), (70, 9), (70, 130), (300, 600)])
+def test_the_plain_kernel_and_the_tiles_give_the_same_bits(rng, kind, n, k):
+    a = rng.standard_normal((200, k)).astype(dtype_of("bfloat16"))
+    packed = fb.pack(rng.standard_normal((k, n)), kind[0], block=kind[1])
+    one_by_one = np.stack([multiply(row, packed) for row in a])
+    for same_a in (a, a.astype(np.float32), a.astype(np.float64), a.copy("F")):
+        assert_same_bits(multiply(same_a, packed), one_by_one)
+        assert_same_bits(multiply(same_a, packed, out_dtype="bfloat16"), one_by_one.astype(a.dtype))
+
+
+@pytest.mark.parametrize("special", [np.nan, 1e-39])
+def test_a_lone_nan_or_subnormal_in_a_bfloat16_result_is_rounded_as_any_other(special):
+    for m, n, column in itertools.product([1, 13], [30, 100], [0, 17, -1]):
+        bias = np.ones(n, np.float32)
+        bias[column] = special
+        packed = fb.pack(np.zeros((32, n)), "bfloat16")
+        result = multiply(np.ones((m, 32)), packed, bias=bias, out_dtype="bfloat16")
+        assert_same_values(result, np.tile(bias, (m, 1)).astype(result.dtype))
+
+
+@pytest.mark.parametrize(
+    ("n", "least_k", "least_k_with_amx"),
+    [(9, 16, np.inf), (12, 16, 2048), (13, 4, 2048), (24, 4, 2048), (25, 4, 32), (255, 4, 32), (256, 1, 32)],
+)
+def test_activations_are_rounded_from_the_stated_depth_on(bf16_set, n, least_k, least_k_with_amx):
+    if bf16_set == "amx_bf16":
+        least_k = least_k_with_amx if system_allows_amx() else np.inf
+    for k in (1, 3, 4, 15, 16, 31, 32) + (2047, 2048) * (n > 10):
         result = multiply(np.full(k, 1 + 2.0**-10), fb.pack(np.eye(k, n), "bfloat16"))
-        assert_array_equal(result, 1 if can_round and k == least_k else 1 + 2.0**-10)
+        assert result[0] == (1 if k >= least_k else 1 + 2.0**-10)
 
 
 @every_kind
@@ -121,7 +162,7 @@ def test_every_code_is_decoded_and_stays_in_its_column(rng, name):
 @pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn"])
 def test_an_activation_touches_only_its_own_row_and_product(name, value):
     """Scratch still holds the first product's rows, beyond both edges of the second's."""
-    for m, k in itertools.product([5, 21, 37], [33, 64, 90]):
+    for m, k in itertools.product([5, 21, 37], [5, 6, 33, 64, 90]):
         multiply(np.full((64, 128), value), fb.pack(np.ones((128, 40), dtype_of(name))))
         a, expected = np.ones((m, k)), np.full((m, 40), float(k))
         a[m - 2, -1] = expected[m - 2] = value
@@ -131,7 +172,7 @@ def test_an_activation_touches_only_its_own_row_and_product(name, value):
 @pytest.mark.parametrize("end", ["first", "last"])
 @pytest.mark.parametrize("input_type", ["float32", "bfloat16"])
 def test_a_product_stays_within_its_arrays(rng, input_type, end):
-    for m, n, k in itertools.product([1, 15, 16, 17, 32, 40, 48], [32, 48, 50], [32, 48, 64]):
+    for m, n, k in itertools.product([1, 15, 16, 17, 32, 40, 48], [32, 48, 50], [6, 32, 47, 48, 64]):
         packed, weights = exact_weights(rng, (k, n), ("bfloat16", None))
         a = against_guard_page(small_integers(rng, (m, k), input_type), end)
         bias = against_guard_page(small_integers(rng, n), end)
