@@ -71,9 +71,12 @@ static fb_region map_region(size_t bytes) {
 static void unmap_region(fb_region region) { (void)region; }
 #endif
 
-/* Whole huge pages only, since others would be split. */
+/* A mapping of glibc's starts just before its block. Any other memory is reused anyway, and offering it would
+ * only cost time. Huge pages must be whole, or they would be split. */
 bool fb_offer_pages(void *block, size_t bytes) {
-#if defined(__linux__) && defined(MADV_FREE)
+#if defined(__linux__) && defined(__GLIBC__) && defined(MADV_FREE)
+    if ((uintptr_t)block % 4096 != 2 * sizeof(size_t))
+        return false;
     const uintptr_t start = (uintptr_t)align_up(block, HUGE_PAGE);
     const uintptr_t end = ((uintptr_t)block + bytes) / HUGE_PAGE * HUGE_PAGE;
     return start < end && madvise((void *)start, end - start, MADV_FREE) == 0;

@@ -59,19 +59,35 @@ static bool has_costly_edge(const fb_matrix *b, int rows) {
     return rows >= 12 && (b->n <= FB_PANEL || (b->n % FB_PANEL && b->n < 2 * FB_GROUP * FB_PANEL));
 }
 
+/* Very small weights are likely to be near, whenever they were last used. */
+static bool is_cold(const fb_worker *worker) {
+    return worker->is_repeat ? fb_is_likely_in_memory(worker)
+                             : fb_weight_bytes(worker->product->b) > fb_cpu.l2_bytes / 32;
+}
+
 /* What the plain kernel saves on each tile shows if K or N is small. It must make up for weights that are not
- * prefetched, and are widened beforehand. */
+ * prefetched, and are widened beforehand. Whole panels of a long K save the least. */
+static bool has_short_side(const fb_worker *worker, int rows) {
+    const fb_matrix *b = worker->product->b;
+    const int64_t side = fb_min(b->k, b->n);
+    if (side >= FB_CHUNK || side > rows + (b->type == FB_FLOAT32 ? 8 : 0) ||
+        (b->k > FB_CHUNK && suits_lone_tile(worker, rows)))
+        return false;
+    if (b->k <= FB_STEP || !is_cold(worker))
+        return true;
+    const int64_t all_rows = worker->product->a.rows;
+    return all_rows > 16 && side * (side < b->k && side % FB_PANEL == 0 ? 8 : 2) <= all_rows;
+}
+
 bool fb_suits_plain_kernel(const fb_worker *worker, int rows) {
     const fb_matrix *b = worker->product->b;
-    const int64_t short_side = fb_min(b->k, b->n);
     if (suits_stacks(worker))
         return false;
     if (b->type == FB_FLOAT32 && is_cached(worker, rows) && !suits_lone_tile(worker, rows))
         return true;
     if (b->grid_rows > 1 && !fb_scales_each_weight(b) && !has_costly_edge(b, rows))
         return false;
-    return is_small_and_ragged(b, rows) || saves_half_a_panel(worker, rows) ||
-           (short_side < FB_CHUNK && short_side <= rows + (b->type == FB_FLOAT32 ? 8 : 0));
+    return is_small_and_ragged(b, rows) || saves_half_a_panel(worker, rows) || has_short_side(worker, rows);
 }
 
 /* With the dot instructions, setting up a tile shows sooner, but so does waiting for weights from memory. */
@@ -83,8 +99,8 @@ bool fb_suits_plain_dots(const fb_worker *worker, int rows) {
         return true;
     if (rows <= FB_MAX_ROWS)
         return false;
-    if (!worker->is_repeat || fb_is_likely_in_memory(worker))
-        return b->k <= fb_max(rows / 2, 16) || 8 * b->n <= rows;
+    if (is_cold(worker))
+        return b->k <= fb_max(rows / 2, 16) || 8 * b->n <= worker->product->a.rows;
     return b->k <= fb_min(4 * rows, FB_DOT_CHUNK) || 2 * b->n <= rows;
 }
 

@@ -53,7 +53,8 @@ const fb_kernel_set *fb_available_set(int index);
 const char *fb_set_name(const fb_kernel_set *set);
 /* The CPUs that Windows lets this process use; 0 on other systems, where Python knows. */
 int fb_windows_cpu_count(void);
-/* Lets the system take a block's pages if it runs short, until they are next written. False if it can't. */
+/* Lets the system take the pages of a block from malloc if it runs short, until they are next written.
+ * Returns false, and does nothing, unless the block is worth keeping so. */
 bool fb_offer_pages(void *block, size_t bytes);
 
 /* Conversion */

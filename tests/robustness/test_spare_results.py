@@ -1,7 +1,8 @@
-"""On Linux, large results leave their memory to the next ones, within a bound."""
+"""With glibc, large results leave their memory to the next ones, within a bound."""
 
+import os
+import platform
 import re
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,9 @@ import fbgemm_py as fb
 
 from child_process import in_child_process, process_status
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="other systems keep no spares")
+pytestmark = pytest.mark.skipif(
+    platform.libc_ver()[0] != "glibc" or "LD_PRELOAD" in os.environ, reason="needs the malloc of glibc"
+)
 
 MIB = 1 << 20
 
