@@ -118,7 +118,7 @@ EMULATED __m512 emulated_dpbf16_ps(__m512 sums, __m512bh a, __m512bh b) {
     return c.floats;
 }
 
-static __attribute__((noinline, unused)) __m256bh emulated_cvtneps_pbh(__m512 x) {
+static __attribute__((noinline, unused)) __m256i rounded_to_bfloat16(__m512 x) {
     __v16hu codes;
     for (int lane = 0; lane < 16; lane++) {
         uint32_t bits;
@@ -128,13 +128,11 @@ static __attribute__((noinline, unused)) __m256bh emulated_cvtneps_pbh(__m512 x)
                       : magnitude > 0x7f800000 ? bits >> 16 | 0x40
                                                : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
     }
-    return (__m256bh)codes;
+    return (__m256i)codes;
 }
 
 EMULATED __m512bh emulated_cvtne2ps_pbh(__m512 upper, __m512 lower) {
-    return (zmm){
-        .integer_halves = {(__m256i)emulated_cvtneps_pbh(lower), (__m256i)emulated_cvtneps_pbh(upper)}}
-        .pairs;
+    return (zmm){.integer_halves = {rounded_to_bfloat16(lower), rounded_to_bfloat16(upper)}}.pairs;
 }
 
 /* It knows the classes of quiet NaN, subnormal and signalling NaN. */

@@ -27,30 +27,45 @@ FB_INLINE vec add_column_turn(fb_decoder decoder, bool has_blocks, int col, cons
                            d->a, chain);
 }
 
-FB_INLINE void add_decoded_steps(fb_decoder decoder, bool has_blocks, const fb_row_dots *dots, tile_row *c) {
+/* Where a vector is several registers, four columns would leave too few for decoding. */
+enum { COLUMNS_AT_ONCE = TILE_PANELS(TILE_ROWS) > 1 ? 4 : 2 };
+
+FB_INLINE tile_row decoded_chains(fb_decoder decoder, bool has_blocks, int first, const fb_row_dots *dots) {
     fb_row_dots d = *dots; /* a copy, which no store can alias */
+    d.weights += first * d.stride;
+    d.scale_places[0] = dots->scale_places[first];
+    d.scale_places[1] = dots->scale_places[first + 1];
     stage stages[STAGES];
-    decoding_aids aids = start_decoding(decoder, 1, 4, d.weights, d.stride, d.table, stages);
+    decoding_aids aids = start_decoding(decoder, 1, COLUMNS_AT_ONCE, d.weights, d.stride, d.table, stages);
+    tile_row c;
+    c.p0 = c.p1 = c.p2 = c.p3 = vec_splat(0);
     for (int left = operands_in(decoder, d.steps); left > 0; left -= turn_rows(decoder)) {
         const float *scale = has_blocks ? take_scale(&d.blocks) : NULL;
         const float *next_scale = has_blocks && turn_rows(decoder) > 2 ? take_scale(&d.blocks) : NULL;
-        c->p0 = add_column_turn(decoder, has_blocks, 0, &d, &aids, scale, next_scale, c->p0);
-        c->p1 = add_column_turn(decoder, has_blocks, 1, &d, &aids, scale, next_scale, c->p1);
-        c->p2 = add_column_turn(decoder, has_blocks, 2, &d, &aids, scale, next_scale, c->p2);
-        c->p3 = add_column_turn(decoder, has_blocks, 3, &d, &aids, scale, next_scale, c->p3);
+        c.p0 = add_column_turn(decoder, has_blocks, 0, &d, &aids, scale, next_scale, c.p0);
+        c.p1 = add_column_turn(decoder, has_blocks, 1, &d, &aids, scale, next_scale, c.p1);
+        if (COLUMNS_AT_ONCE > 2) {
+            c.p2 = add_column_turn(decoder, has_blocks, 2, &d, &aids, scale, next_scale, c.p2);
+            c.p3 = add_column_turn(decoder, has_blocks, 3, &d, &aids, scale, next_scale, c.p3);
+        }
         end_turn(1, &aids);
         d.weights += turn_bytes(decoder);
         d.a += FB_PANEL * turn_rows(decoder);
     }
+    return c;
 }
 
 FB_INLINE void row_dots(fb_decoder decoder, const fb_row_dots *d, float totals[4]) {
+    float chains[4 * FB_PANEL];
+    for (int first = 0; first < 4; first += COLUMNS_AT_ONCE) {
+        const tile_row part = operand_bytes(decoder) == 16 && d->blocks.scales
+                                  ? decoded_chains(decoder, true, first, d)
+                                  : decoded_chains(decoder, false, first, d);
+        row_store(COLUMNS_AT_ONCE, &part, chains + first * FB_PANEL, FB_PANEL);
+    }
     tile_sums c;
     tile_clear(&c);
-    if (operand_bytes(decoder) == 16 && d->blocks.scales)
-        add_decoded_steps(decoder, true, d, &c.r0);
-    else
-        add_decoded_steps(decoder, false, d, &c.r0);
+    row_load(4, chains, FB_PANEL, &c.r0);
 
     const float *rest = d->rest.data;
     const ptrdiff_t stride = d->rest.stride;
