@@ -39,9 +39,10 @@ fb_runs fb_load_columns(const fb_worker *worker, int first, int count, int64_t k
     return (fb_runs){worker->scratch->widened, stride, 1, count};
 }
 
+/* With a short K, starting and ending the columns costs as much as this saves. */
 bool fb_can_decode_for_row(const fb_worker *worker) {
     const fb_matrix *b = worker->product->b;
-    return b->n >= 4 && !b->has_nan &&
+    return b->n >= 4 && b->k >= 2 * FB_CHUNK && !b->has_nan &&
            worker->set->decoders[fb_general_route(worker->set, b->type).decoder].row_dots;
 }
 

@@ -149,7 +149,7 @@ def test_long_rows_have_the_same_bits_in_a_batch_as_alone(isa, rng, name, n):
 )
 def test_a_lone_row_that_decodes_in_registers_has_the_same_bits_as_in_a_batch(isa, rng, name, block):
     """It takes whole steps of 64 k itself, and leaves a rest of 16 to 79 to widened weights."""
-    for n, k in [(4, 64), (4, 79), (5, 80), (6, 129), (7, 144), (8, 2063), (9, 2064), (10, 4096 + 191)]:
+    for n, k in [(4, 512), (4, 527), (5, 528), (6, 577), (7, 592), (8, 2063), (9, 2064), (10, 4096 + 191)]:
         a = rng.standard_normal((2, k), np.float32)
         packed = fb.pack(rng.standard_normal((k, n), np.float32), name, block=block)
         assert_allclose(a[0] @ packed, wide(a[0]) @ wide(packed.unpack()), atol=k * 1e-6)

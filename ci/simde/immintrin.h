@@ -12,6 +12,10 @@
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
 
+/* With real bfloat16 vectors, clang converts their lanes to float and back, by a function that libgcc may
+ * lack. */
+#define __m512bh __m512i
+
 #define EMULATED static inline __attribute__((always_inline))
 
 typedef union {
