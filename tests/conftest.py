@@ -35,7 +35,13 @@ EMULATED = {
         "test_nan_touches*",
     ],
     "test_float_mode.py": ["test_calls_*", "test_subnormal_*"],
-    "test_narrow_matrices.py": ["test_nan*e4m3fn-*", "test_products*float32*", "test_long*float32-[15]]"],
+    "test_narrow_matrices.py": [
+        "test_nan*e4m3fn-*",
+        "test_products*float32*",
+        "test_long*float32-[15]]",
+        "test_a_lone_row*",
+        "test_each_block*(96, 1)*",
+    ],
     "test_packing.py": [
         "*e4m3fn-*",
         "test_wide_types*float16*",
