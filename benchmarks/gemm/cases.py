@@ -9,7 +9,8 @@ from typing import NamedTuple
 E4M3 = "e4m3fn"
 FP32_PEERS = ("NumPy", "NumPy (N, K)", "torch", "torch packed", "oneDNN", "ONNX Runtime")
 NARROW_PEERS = ("FBGEMM fp16", "oneDNN bf16", "NumKong fp8")
-EVERYONE = (*FP32_PEERS, *NARROW_PEERS, "fp32", E4M3, "bf16 dot", "bf16 dot, bf16 a")
+DOTS = {"float32": "bf16 dot", "bfloat16": "bf16 dot, bf16 in and out"}  # by the type of `a` and the result
+EVERYONE = (*FP32_PEERS, *NARROW_PEERS, "fp32", E4M3, *DOTS.values())
 OTHER_FP8 = ("e5m2", "e4m3fnuz", "e5m2fnuz", "e4m3b11fnuz")
 BLOCKED = ("e4m3fn 128x128", "e4m3fn 32x1")
 
@@ -39,16 +40,17 @@ _AWKWARD = {
 }
 _ROWS = (1, 4, 16, 64, 512)
 _TYPES = (E4M3, *OTHER_FP8, *BLOCKED, "e4m3fn large a", "e4m3fn huge a", "fp16", "bf16", "fp32", "read")
+_TALL = ("oneDNN bf16", *DOTS.values(), "fp32", E4M3, *BLOCKED)
 _FUSED = ("fp32", "fp32 bias gelu", E4M3, "e4m3fn bias gelu")
 _THREADED = tuple(f"{name} threads={count}" for name in ("fp32", E4M3) for count in (1, 2))
 
 
-def _random_shapes() -> Iterator[tuple[int, int, int]]:
+def _random_shapes(fewest_rows: int = 1) -> Iterator[tuple[int, int, int]]:
     """Sizes that nobody chose: log-uniform, with 10^4 to 4 * 10^8 multiplications."""
     draw = random.Random(0)
     while True:
         m, n, k = (int(math.exp(draw.uniform(0, math.log(most)))) for most in (2048, 8192, 8192))
-        if 1e4 <= m * n * k <= 4e8:
+        if m >= fewest_rows and 1e4 <= m * n * k <= 4e8:
             yield m, n, k
 
 
@@ -74,6 +76,7 @@ CASES = [
     *(Case("types", m, 4096, 4096, _TYPES, cold=m <= 64) for m in _ROWS),
     *(Case(group, *shape) for group, shapes in _AWKWARD.items() for shape in shapes),
     *(Case("random", *shape, (*FP32_PEERS, "fp32")) for shape in islice(_random_shapes(), 80)),
+    *(Case("random tall", *shape, _TALL) for shape in islice(_random_shapes(64), 40)),
     Case("call", 1, 64, 64, ("NumPy", "fp32", E4M3)),
     *(Case("fused", m, 3072, 768, _FUSED) for m in (1, 16, 128)),
     *(

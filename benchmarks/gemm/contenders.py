@@ -125,7 +125,9 @@ CONTENDERS = {
     "fp16": _ours("float16"),
     "bf16": _ours("bfloat16"),
     "bf16 dot": _DOT,
-    "bf16 dot, bf16 a": _DOT._replace(bind=lambda a, w: _DOT.bind(fb.cast(a, "bfloat16"), w)),  # as oneDNN's
+    "bf16 dot, bf16 in and out": _DOT._replace(  # as oneDNN's are
+        bind=lambda a, w: partial(_DOT.bind(fb.cast(a, "bfloat16"), w), out_dtype="bfloat16")
+    ),
     **{name: _ours(f"float8_{name}") for name in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e4m3b11fnuz")},
     "e4m3fn 128x128": _ours(_E4M3, (128, 128)),
     "e4m3fn 32x1": _ours(_E4M3, (32, 1)),

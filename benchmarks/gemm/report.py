@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from statistics import geometric_mean, median
 from typing import Any
 
-from .cases import BLOCKED, E4M3, FP32_PEERS, OTHER_FP8
+from .cases import BLOCKED, DOTS, E4M3, FP32_PEERS, OTHER_FP8
 
 Row = dict[str, Any]
 
@@ -60,13 +60,24 @@ _GOALS = [
     ("fp32 / fastest fp32 peer, random shapes", _group("random"), [("fp32", "peer")], 1),
     ("fp32, M=512, model layers / FMA peak", _beside_peers(512), [("fp32", "peak")], 1),
     ("e4m3fn, M of 64 and more / our fp32", _beside_peers(64), [(E4M3, "fp32")], 1),
-    (
-        "bfloat16 precision, M of 64 and more / oneDNN bf16",
-        _beside_peers(64),
-        [("bf16 dot", "oneDNN bf16")],
-        1,
+    ("e4m3fn, random tall shapes / our fp32", _group("random tall"), [(E4M3, "fp32")], 1),
+    *(
+        (f"{name} blocks, random tall shapes / per channel", _group("random tall"), [(name, E4M3)], 1)
+        for name in BLOCKED
     ),
-    ("the same, given bfloat16 activations", _beside_peers(64), [("bf16 dot, bf16 a", "oneDNN bf16")], 1),
+    *(
+        (
+            f"bfloat16 precision, {dtype} in and out, {shapes} / oneDNN bf16",
+            applies,
+            [(name, "oneDNN bf16")],
+            1,
+        )
+        for shapes, applies in [
+            ("M of 64 and more", _beside_peers(64)),
+            ("random tall shapes", _group("random tall")),
+        ]
+        for dtype, name in DOTS.items()
+    ),
     ("a whole call at 1x64x64 / np.matmul", _group("call"), [("fp32", "NumPy"), (E4M3, "NumPy")], 1),
     ("bias and gelu / plain product", _group("fused"), [(f"{n} bias gelu", n) for n in ("fp32", E4M3)], 1),
     (

@@ -1,6 +1,16 @@
 /* The plain kernel; fb_plain states what it computes. It has no segments, decoding or prefetching of weights,
  * and loops over the tiles itself, so a tile costs little more than its FMAs. */
 
+FB_INLINE void end_plain_tile(int rows, int panels, bool is_edge, const fb_plain *p, const tile_sums *c) {
+    const int last_cols = is_edge ? (int)fb_max(p->cols - (panels - 1) * FB_PANEL, 1) : 0; /* never 0 */
+    if (tile_round(rows, panels, last_cols, p, 0, 0, c))
+        return;
+    if (panels == 1 && p->is_bare) /* a choice of folds slows a wide tile as much as this one saves */
+        tile_fold(rows, panels, 0, 1, &p->scales, 0, p->addend, p->sums, last_cols, true, c);
+    else
+        tile_fold(rows, panels, 0, 1, &p->scales, 0, p->addend, p->sums, last_cols, false, c);
+}
+
 /* Multiplies the first panels of `p`, and moves it on past them. At the edge the last may be ragged, and
  * without masks it has at most half of its columns: compilers drop the FMAs of the half that is not stored.
  */
@@ -26,13 +36,7 @@ FB_INLINE void plain_tile(int rows, int panels, bool is_edge, bool is_far, fb_pl
         add_dense_operands(PLAIN_DECODER, rows, panels, 16, &at, &c);
     }
     add_dense_operands(PLAIN_DECODER, rows, panels, left, &at, &c);
-    const int last_cols = is_edge ? (int)fb_max(p->cols - (panels - 1) * FB_PANEL, 1) : 0; /* never 0 */
-    if (!tile_round(rows, panels, last_cols, p, 0, 0, &c)) {
-        if (panels == 1 && p->is_bare) /* a choice of folds slows a wide tile as much as this one saves */
-            tile_fold(rows, panels, 0, 1, &p->scales, 0, p->addend, p->sums, last_cols, true, &c);
-        else
-            tile_fold(rows, panels, 0, 1, &p->scales, 0, p->addend, p->sums, last_cols, false, &c);
-    }
+    end_plain_tile(rows, panels, is_edge, p, &c);
     fb_skip_panels(p, panels);
 }
 
@@ -54,8 +58,42 @@ FB_INLINE void plain_rows(int rows, bool is_far, fb_plain p) {
     /* clang-format on */
 }
 
+#ifdef HAS_DOT
+/* Dot instructions take so long that it needs twelve sums to keep them busy, so two tiles of a lone panel run
+ * together. */
+static FB_NEVER_INLINE void multiply_tile_pairs(fb_plain *p) {
+    while (p->rows >= 2 * TILE_ROWS) {
+        cursor upper = {.a = p->a, .a_stride = p->a_stride, .weights = p->weights}, lower = upper;
+        lower.a += TILE_ROWS * p->a_stride;
+        const uintptr_t ahead = (uintptr_t)fb_max(2 * TILE_ROWS, p->far_rows) * p->a_stride * sizeof(float);
+        tile_sums first, second;
+        tile_clear(&first);
+        tile_clear(&second);
+        for (int left = p->depth; left > 0; left -= 16) {
+            for (int row = 0; p->is_far && row < 2 * TILE_ROWS; row++)
+                prefetch_to_l2((uintptr_t)(upper.a + row * upper.a_stride) + ahead);
+            for (const float *end = upper.a + fb_min(left, 16); upper.a != end;) {
+                add_dense_operand(PLAIN_DECODER, TILE_ROWS, 1, &upper, &first);
+                add_dense_operand(PLAIN_DECODER, TILE_ROWS, 1, &lower, &second);
+            }
+        }
+        end_plain_tile(TILE_ROWS, 1, true, p, &first);
+        fb_skip_rows(p, TILE_ROWS);
+        end_plain_tile(TILE_ROWS, 1, true, p, &second);
+        fb_skip_rows(p, TILE_ROWS);
+    }
+}
+#endif
+
 /* One panel gives few chains of FMAs, so it takes the tallest tile that there is. */
 FB_INLINE void take_lone_panel(fb_plain *p) {
+#ifdef HAS_DOT
+    if (p->depth >= 32 && p->rows != 2 * SLIM_TILE_ROWS) {
+        fb_plain rest = *p; /* `p` can then stay in registers */
+        multiply_tile_pairs(&rest);
+        *p = rest;
+    }
+#endif
     const int rows = LONE_TILE_ROWS(PLAIN_DECODER);
     for (; p->rows >= rows; fb_skip_rows(p, rows)) {
         fb_plain tile = *p;
