@@ -1,7 +1,11 @@
 #include "cpu.h"
 
 /* The L2 size stands where the CPU does not tell. Arm cores take subnormals at full speed. */
-fb_cpu_info fb_cpu = {.fast_subnormals = true, .l2_bytes = 1 << 20, .l3_share = 8, .bytes_in_flight = 2048};
+fb_cpu_info fb_cpu = {.fast_subnormals = true,
+                      .l2_bytes = 1 << 20,
+                      .l3_share = 8,
+                      .bytes_in_flight = 2048,
+                      .work_per_thread = 400000};
 
 #ifdef FB_X86
 #include <immintrin.h>
@@ -110,10 +114,13 @@ void fb_detect_cpu(void) {
     if (amd_family() == ZEN_3_AND_4 && fb_cpu.features & FB_CPU_AVX512) {
         fb_cpu.shifts_beat_tables = fb_cpu.has_distant_cores = true;
         fb_cpu.l2_bytes_in_flight = 8192;
+        fb_cpu.work_per_thread = 1250000;
     }
     if (amd_family() >= ZEN_5) {
         fb_cpu.bytes_in_flight = 8192;
         fb_cpu.decodes_beside_fmas = fb_cpu.likes_far_prefetches = fb_cpu.fetches_ahead = true;
+        fb_cpu.has_distant_cores = true;
+        fb_cpu.work_per_thread = 650000;
     }
     fb_cpu.l1_ways = (int)(data_cache_bytes(1) / 4096); /* on x86, a way is a page */
     if (data_cache_bytes(2) > 0)

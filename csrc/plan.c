@@ -4,8 +4,7 @@
 
 enum {
     /* Work is counted in multiply-adds, of which a core does 40,000 to 100,000 in a microsecond. */
-    WORK_PER_THREAD = 400000,
-    WORK_PER_DISTANT_THREAD = 1250000,
+    WRITING_WORK_PER_DISTANT_THREAD = 1250000,
     BRIEF_WORK = 12000000,
     /* Spare units even out threads that start late or run slowly. */
     UNITS_PER_THREAD = 16,
@@ -90,8 +89,10 @@ static int tile_height(const fb_kernel_set *set, const fb_product *product) {
     return quad_rows ? quad_rows : set->tile_rows;
 }
 
-static int threads_for(double work, int most) {
-    const double work_per_thread = fb_cpu.has_distant_cores ? WORK_PER_DISTANT_THREAD : WORK_PER_THREAD;
+/* With a K of a few, much of the time can go into moving lines of `out` from one core to another. */
+static int threads_for(const fb_matrix *b, double work, int most) {
+    const bool moves_lines = fb_cpu.has_distant_cores && b->k <= MOST_WRITING_DEPTH / 2;
+    const double work_per_thread = moves_lines ? WRITING_WORK_PER_DISTANT_THREAD : fb_cpu.work_per_thread;
     return work < work_per_thread * most ? (int)fb_max(1, (int64_t)(work / work_per_thread)) : most;
 }
 
@@ -111,7 +112,7 @@ void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int mo
     const int64_t rows = product->a.rows, groups = fb_ceil_div(b->n, FB_GROUP * FB_PANEL);
     const bool takes_amx = plan->takes_amx = fb_takes_amx(set, product);
     const double work = work_of(product, takes_amx);
-    const int threads = threads_for(work, most_threads);
+    const int threads = threads_for(b, work, most_threads);
 
     /* The slab gets half of L2; weights and sums stream through the rest. */
     const int64_t slab_floats = fb_min(fb_max(fb_cpu.l2_bytes / 8, 32 * 1024), FB_SLAB_FLOATS);

@@ -26,6 +26,7 @@ typedef struct {
     bool decodes_beside_fmas; /* it has as many pipes again for that */
     bool fetches_ahead;       /* unaided, for stores and for loads from L3 */
     bool has_distant_cores;   /* they may be on different dies, between which lines move slowly */
+    int work_per_thread;      /* the multiply-adds that make one worth its seat */
     int l1_ways;              /* 0 if unknown */
     int l3_share;             /* how many times the size of L2 stays in L3, which other guests may use too */
     int64_t l2_bytes;
