@@ -88,6 +88,12 @@ BREAKAGES = [
         "test_narrow_matrices.py::test_long_rows_have_the_same_bits_in_a_batch_as_alone",
     ),
     Breakage(
+        "a narrow column's later blocks are all taken to be the shortest",
+        "blocks->length",
+        "FB_TUNED_BLOCK",
+        "test_narrow_matrices.py::test_each_block_takes_its_own_scale",
+    ),
+    Breakage(
         "both passes of a trio mask their tails alike",
         "mask + lane",
         "mask",

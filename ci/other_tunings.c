@@ -87,6 +87,11 @@ static void check_shape(const fb_kernel_set *own, int m, int n, int k) {
                           .activation = (fb_activation)(has_epilogue * below(FB_SILU + 1)),
                           .allow_bfloat16 = !below(4),
                           .threads = 1};
+    if (!has_epilogue && !below(4)) {
+        product.out.type = FB_BFLOAT16;
+        product.out.row_stride /= 2;
+        product.out.col_stride /= 2;
+    }
     const size_t bytes = sizeof(float) * (size_t)((m + MOST_GAP) * (n + MOST_GAP) + 64);
     multiply(own, product, expected, bytes);
     for (int tuning = 0; tuning < TUNINGS_PER_SHAPE; tuning++) {
