@@ -59,8 +59,7 @@ FB_INLINE void plain_rows(int rows, bool is_far, fb_plain p) {
 }
 
 #ifdef HAS_DOT
-/* Dot instructions take so long that it needs twelve sums to keep them busy, so two tiles of a lone panel run
- * together. */
+/* It takes twelve sums to hide the latency of dot instructions, so a lone panel runs two tiles together. */
 static FB_NEVER_INLINE void multiply_tile_pairs(fb_plain *p) {
     while (p->rows >= 2 * TILE_ROWS) {
         cursor upper = {.a = p->a, .a_stride = p->a_stride, .weights = p->weights}, lower = upper;
