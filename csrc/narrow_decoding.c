@@ -61,6 +61,7 @@ void fb_add_row_dots(const fb_worker *worker, const float *a, int64_t k, int dep
         dots.rest = fb_load_columns(worker, 0, (int)b->n, k + steps * STEP_DEPTH, dots.rest_depth);
     for (int col = 0; col < b->n; col += 4) {
         const int first = (int)fb_min(col, b->n - 4);
+        dots.unwanted = col - first;
         dots.weights = fb_narrow_column_at(b, first, k);
         dots.rest.data = worker->scratch->widened + first * dots.rest.stride;
         if (b->grid_rows > 1) {
@@ -70,7 +71,7 @@ void fb_add_row_dots(const fb_worker *worker, const float *a, int64_t k, int dep
         }
         float totals[4];
         worker->set->decoders[route.decoder].row_dots(&dots, totals);
-        for (int i = col - first; i < 4; i++)
+        for (int i = dots.unwanted; i < 4; i++)
             sums[first + i] += totals[i];
     }
 }

@@ -140,6 +140,7 @@ typedef struct {
     float factor;
     fb_blocks blocks;          /* its scales are NULL if there are none */
     ptrdiff_t scale_places[4]; /* how far beyond those each column's lie */
+    int unwanted;              /* the totals of so many first columns may be anything */
     int steps;                 /* of FB_STEP rows of FB_PANEL k */
     fb_runs rest;              /* the columns after the steps, widened */
     int rest_depth;            /* 0, or at least 16 */

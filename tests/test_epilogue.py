@@ -29,7 +29,8 @@ def test_all_terms_together(isa, rng, shape, out_type, order):
 def test_a_narrow_result_is_the_float32_one_rounded_once(isa, rng, out_type):
     a, packed = rng.standard_normal((7, 300)), fb.pack(rng.standard_normal((300, 70)))
     expected = fb.packed_gemm(a, packed, activation="silu").astype(dtype_of(out_type))
-    assert_same_bits(fb.packed_gemm(a, packed, activation="silu", out_dtype=out_type), expected)
+    for spelling in (out_type, expected.dtype, expected.dtype.type):
+        assert_same_bits(fb.packed_gemm(a, packed, activation="silu", out_dtype=spelling), expected)
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)

@@ -57,7 +57,9 @@ FB_INLINE tile_row decoded_chains(fb_decoder decoder, bool has_blocks, int first
 
 FB_INLINE void row_dots(fb_decoder decoder, const fb_row_dots *d, float totals[4]) {
     float chains[4 * FB_PANEL];
-    for (int first = 0; first < 4; first += COLUMNS_AT_ONCE) {
+    vec_store(chains, vec_splat(0));
+    vec_store(chains + FB_PANEL, vec_splat(0));
+    for (int first = d->unwanted & -COLUMNS_AT_ONCE; first < 4; first += COLUMNS_AT_ONCE) {
         const tile_row part = operand_bytes(decoder) == 16 && d->blocks.scales
                                   ? decoded_chains(decoder, true, first, d)
                                   : decoded_chains(decoder, false, first, d);

@@ -68,7 +68,7 @@ def test_a_spare_adds_nothing_to_a_larger_or_smaller_result():
         del result
 
 
-def test_a_resized_result_leaves_a_spare_of_its_new_size():
+def test_a_resized_result_is_not_reused_at_its_old_size():
     for size in (33, 48):
         result = filled(40, 1)
         result.resize(size * MIB // 4, refcheck=False)
