@@ -6,12 +6,16 @@ enum { MOST_ROWS_AT_ONCE = 96 };
 
 typedef char dense_rows_fit[(FB_MAX_TINY_BLOCK_ROWS + 1) * FB_PANEL / 2 <= FB_TILE_FLOATS ? 1 : -1];
 
+FB_INLINE void multiply_panels(const fb_kernel_set *set, const fb_plain *p) {
+    (p->block ? set->multiply_plain_blocks : set->multiply_plain)(p);
+}
+
 /* Takes the columns beyond the last whole tile by quads, and the others as usual. */
 static void multiply_with_quads(const fb_kernel_set *set, fb_plain *p) {
     const int edge_cols = fb_edge_columns(set, p->cols), whole_cols = p->cols - edge_cols;
     if (whole_cols) {
         p->cols = whole_cols;
-        set->multiply_plain(p);
+        multiply_panels(set, p);
         p->cols += edge_cols;
         p->is_far = false;
         fb_skip_panels(p, whole_cols / FB_PANEL);
@@ -19,15 +23,17 @@ static void multiply_with_quads(const fb_kernel_set *set, fb_plain *p) {
     if (edge_cols)
         set->multiply_quads(p);
     if (edge_cols && p->rows)
-        set->multiply_plain(p);
+        multiply_panels(set, p);
 }
 
 /* It may use `p` up. */
 FB_INLINE void multiply(const fb_worker *worker, fb_plain *p) {
     if (worker->slab.takes_quads)
         multiply_with_quads(worker->set, p);
+    else if (worker->slab.is_dot)
+        worker->set->multiply_plain_dots(p);
     else
-        (worker->slab.is_dot ? worker->set->multiply_plain_dots : worker->set->multiply_plain)(p);
+        multiply_panels(worker->set, p);
 }
 
 /* For sets without masks. Whole panels go straight into `out`, and the ragged one by way of scratch. */
@@ -76,43 +82,6 @@ static void finish_densely(const fb_worker *worker, fb_plain *p) {
 /* Rows that go by way of scratch are taken a few at a time, while their sums are in L1. */
 static int rows_at_once(const fb_worker *worker, const fb_slice *s) {
     return (int)fb_min(FB_MAX_GROUP / s->panels * worker->set->tile_rows, MOST_ROWS_AT_ONCE);
-}
-
-/* Sums a chunk's segments apart and then adds them to the total, as the tiles do. The first total is zeros,
- * which only a bias can add. */
-static void add_segments(const fb_worker *worker, const fb_tile *tile, const fb_plain *p, int panels) {
-    for (int i = 0, k = 0; i < tile->segment_count; k += tile->segments[i++].steps * FB_STEP) {
-        fb_plain segment = *p;
-        segment.a += k;
-        segment.weights += (size_t)k * FB_PANEL * sizeof(float);
-        segment.scales.data += tile->segments[i].scale_row * p->scales.row_stride;
-        segment.depth = (int)fb_min(tile->segments[i].steps * FB_STEP, p->depth - k);
-        segment.addend = i ? tile->partial : fb_no_sums;
-        segment.sums = segment.result = tile->partial;
-        segment.is_first = !i;
-        segment.is_lean = false;
-        multiply(worker, &segment);
-    }
-    const fb_epilogue addition = {.sums = tile->partial,
-                                  .result = p->sums,
-                                  .bias = p->is_first ? fb_no_sums.data : NULL,
-                                  .alpha = 1,
-                                  .beta = p->is_first ? 0.0f : 1.0f};
-    worker->set->finish(&addition, p->rows, panels);
-}
-
-static void multiply_blocks(const fb_worker *worker, const fb_slice *s, const fb_tile *tile, fb_plain *rest) {
-    const bool is_last = s->end == worker->product->b->k;
-    const float *bias = is_last ? fb_load_bias(worker, s->panel, s->panels) : NULL;
-    for (int64_t row = worker->slab.window.row; rest->rows > 0;) {
-        fb_plain part = *rest;
-        part.rows = (int)fb_min(rest->rows, rows_at_once(worker, s));
-        add_segments(worker, tile, &part, s->panels);
-        if (is_last)
-            fb_finish_tile(worker, part.sums, bias, row, part.rows, s->panel, s->panels);
-        fb_skip_rows(rest, part.rows);
-        row += part.rows;
-    }
 }
 
 /* A bare chain is only added to zero, so the bias can take that place and give the same bits. It has zero
@@ -164,15 +133,16 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
     };
     fb_aim_plain_prefetch(worker, &rest);
     if (tile->segment_count > 1) {
-        multiply_blocks(worker, s, tile, &rest);
-        return;
+        rest.first_block = tile->segments[0].steps * FB_STEP;
+        rest.block = tile->segments[1].steps * FB_STEP;
     }
     if (s->end < product->b->k) {
         multiply(worker, &rest);
         return;
     }
 
-    const bool needs_no_epilogue = fb_has_at_most_a_bias(product) && (rest.is_bare || !product->bias.data);
+    const bool has_room_for_bias = rest.is_bare || (rest.is_first && rest.block);
+    const bool needs_no_epilogue = fb_has_at_most_a_bias(product) && (has_room_for_bias || !product->bias.data);
     if (needs_no_epilogue && worker->slab.is_dot && try_rounding(worker, s, &rest))
         return;
 

@@ -54,17 +54,6 @@ static bool saves_half_a_panel(const fb_worker *worker, int rows) {
            rows >= 12 + (b->type == FB_FLOAT32 ? 0 : b->n / 4);
 }
 
-/* Tiles are quicker at summing blocks, but lose more than that on a few panels that are ragged or alone.
- * The plain kernel reads a block's k from many rows in turn, which for the shortest blocks needs them cached.
- */
-static bool has_costly_edge(const fb_product *product, int rows) {
-    const fb_matrix *b = product->b;
-    if (b->block_k == FB_TUNED_BLOCK && b->k > 4 * FB_CHUNK &&
-        product->a.rows > fb_div(2 * fb_cpu.l2_bytes, b->k))
-        return false;
-    return rows >= 12 && (b->n <= FB_PANEL || (b->n % FB_PANEL && b->n < 2 * FB_GROUP * FB_PANEL));
-}
-
 /* Very small weights are likely to be near, whenever they were last used. */
 static bool is_cold(const fb_worker *worker) {
     return worker->is_repeat ? fb_is_likely_in_memory(worker)
@@ -91,8 +80,6 @@ bool fb_suits_plain_kernel(const fb_worker *worker, int rows) {
         return false;
     if (b->type == FB_FLOAT32 && is_cached(worker, rows) && !suits_lone_tile(worker, rows))
         return true;
-    if (b->grid_rows > 1 && !fb_scales_each_weight(b) && !has_costly_edge(worker->product, rows))
-        return false;
     return is_small_and_ragged(b, rows) || saves_half_a_panel(worker, rows) || has_short_side(worker, rows);
 }
 

@@ -185,6 +185,9 @@ typedef struct {
     fb_rounded_rows rounded; /* for the dot kernel; unless `is_spoiled` is NULL, in place of `sums` */
     fb_rows result;          /* where the sums will end up, which is only prefetched */
     int rows, cols, depth;
+    /* Unless they are 0, a segment ends after `first_block` k and then after each `block`, at least once. Each
+     * takes the next row of scales, and the addend is the total of fb_segment. */
+    int first_block, block;
     bool is_first; /* all rows have the same addend */
     bool has_bias; /* it is a bias, and the scales are ones; otherwise it is zeros */
     bool is_bare;  /* it is zeros, and the scales are ones */
@@ -305,7 +308,8 @@ struct fb_kernel_set {
     fb_stack_kernel *multiply_stack, *multiply_dot_stack;
     void (*multiply_plain_dots)(const fb_plain *plain); /* for pairs of bfloat16; NULL in most sets */
     void (*multiply_plain)(const fb_plain *plain);
-    /* The same for a few columns, in tiles of `quad_rows`, which is 0 for so many quads as it can't take. It
+    void (*multiply_plain_blocks)(const fb_plain *plain); /* if it has blocks */
+    /* Either for a few columns, in tiles of `quad_rows`, which is 0 for so many quads as it can't take. It
      * moves `plain` on to the rows that are left. */
     void (*multiply_quads)(fb_plain *plain);
     int quad_rows[FB_MOST_QUADS + 1];

@@ -42,6 +42,9 @@
 #endif
 #include "kernels/plain.h"
 #endif
+#ifndef HAS_TABLE
+#include "kernels/plain_blocks.h"
+#endif
 #ifdef HAS_SQUARES
 #include "kernels/squares.h"
 #endif
@@ -166,6 +169,7 @@ const fb_kernel_set SET = {
 #else
     .multiply_stack = multiply_F32_stack,
     .multiply_plain = multiply_plain,
+    .multiply_plain_blocks = multiply_plain_blocks,
 #ifdef QUAD_ROWS
     .multiply_quads = multiply_quads,
     .quad_rows = {0, QUAD_ROWS(1), QUAD_ROWS(2), QUAD_ROWS(3), QUAD_ROWS(4), QUAD_ROWS(5), QUAD_ROWS(6)},

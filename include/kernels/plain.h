@@ -108,6 +108,11 @@ static int multiply_far(const fb_plain *plain) {
     return plain->rows - p.rows;
 }
 
+/* The last two tiles share their rows, since a very short one waits for its own sums. */
+FB_INLINE int plain_tile_rows(int left) {
+    return left <= TILE_ROWS ? left : left < 2 * TILE_ROWS ? (left + 1) / 2 : TILE_ROWS;
+}
+
 static void multiply_plain(const fb_plain *plain) {
     fb_plain p = *plain;
 #if defined(MOST_SHALLOW_DEPTH) && !defined(HAS_DOT)
@@ -125,8 +130,7 @@ static void multiply_plain(const fb_plain *plain) {
     else if (p.is_far && p.depth >= 16)
         fb_skip_rows(&p, multiply_far(plain));
     while (p.rows > 0) {
-        /* The last two tiles share their rows, since a very short one waits for its own sums. */
-        const int rows = p.rows <= TILE_ROWS ? p.rows : p.rows < 2 * TILE_ROWS ? (p.rows + 1) / 2 : TILE_ROWS;
+        const int rows = plain_tile_rows(p.rows);
         /* clang-format off */
         switch (rows) {
         case 1: plain_rows(1, false, p); break;

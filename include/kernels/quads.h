@@ -42,10 +42,15 @@ FB_INLINE void fold_group(int count, vec chain, vec scale, quad_folding *f) {
     f->to.data += 4 * f->to.stride;
 }
 
-FB_INLINE void fold_quad(int groups, int quad, int quads, const tile_row *c, const fb_plain *p) {
+FB_INLINE vec quad_scale(const fb_strips *scales, int quad) {
+    return vec_splat_quad(strip_at(scales, 0, 4 * quad / FB_PANEL) + 4 * quad % FB_PANEL);
+}
+
+FB_INLINE void fold_quad(int groups, int quad, int quads, const tile_row *c, const fb_strips *scales,
+                         const fb_plain *p) {
     if (quad >= quads) return;
     const int col = 4 * quad, count = quad < quads - 1 ? 4 : p->cols - col;
-    const vec scale = vec_splat_quad(strip_at(&p->scales, 0, col / FB_PANEL) + col % FB_PANEL);
+    const vec scale = quad_scale(scales, quad);
     quad_folding f = {vec_splat_quad(p->addend.data + col), {p->addend.data + col, p->addend.stride},
                       {p->sums.data + col, p->sums.stride}, p->is_first};
     fold_group(count, c->p0, scale, &f);
@@ -54,22 +59,52 @@ FB_INLINE void fold_quad(int groups, int quad, int quads, const tile_row *c, con
     if (groups > 3) fold_group(count, c->p3, scale, &f);
 }
 
+/* chain = to = fma(chain, scale, from), with four vectors of either for each quad. `to` may be NULL. */
+FB_INLINE void end_quad_block(int groups, int quad, int quads, const fb_strips *scales, const float *from,
+                              vec *to, tile_row *c) {
+    if (quad >= quads) return;
+    tile_row sums;
+    row_load(groups, from + 4 * quad * FB_PANEL, FB_PANEL, &sums);
+    add_products(c, quad_scale(scales, quad), &sums);
+    *c = sums;
+    if (to) row_store(groups, c, (float *)(to + 4 * quad), FB_PANEL);
+}
+
+FB_INLINE void end_block(int groups, int quads, const fb_strips *scales, const float *from, vec *to, tile_sums *c) {
+    end_quad_block(groups, 0, quads, scales, from, to, &c->r0);
+    end_quad_block(groups, 1, quads, scales, from, to, &c->r1);
+    end_quad_block(groups, 2, quads, scales, from, to, &c->r2);
+    end_quad_block(groups, 3, quads, scales, from, to, &c->r3);
+    end_quad_block(groups, 4, quads, scales, from, to, &c->r4);
+    end_quad_block(groups, 5, quads, scales, from, to, &c->r5);
+}
+
 FB_INLINE void quad_tile(int groups, int quads, const fb_plain *p) {
+    static const float ones[FB_PANEL] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
     const ptrdiff_t panel_stride = p->panel_stride / (ptrdiff_t)sizeof(float);
     const float *a = p->a, *weights = (const float *)p->weights;
     tile_sums c;
-    tile_clear(&c);
     tile_row x;
+    vec partial[MOST_TILE_SUMS];
+    const float *from = no_sums;
+    fb_strips scales = p->scales;
     const uintptr_t row_bytes = (uintptr_t)p->a_stride * sizeof(float);
     const uintptr_t ahead = p->is_far ? (uintptr_t)fb_max(4 * groups, p->far_rows) * row_bytes : 0;
-    for (unsigned step = 0; step < (unsigned)p->depth / 4; step++, a += 4, weights += 4 * FB_PANEL) {
-        if (ahead) /* four steps take a line from each row */
-            tile_prefetch_to_l2(groups, (uintptr_t)a + ahead + step % 4 * row_bytes, 4 * row_bytes);
-        load_groups(groups, a, p->a_stride, 4, &x);
-        add_quads(quads, 0, &x, weights, panel_stride, &c);
-        add_quads(quads, 1, &x, weights, panel_stride, &c);
-        add_quads(quads, 2, &x, weights, panel_stride, &c);
-        add_quads(quads, 3, &x, weights, panel_stride, &c);
+    for (int left = p->depth, length = p->block ? p->first_block : left;; length = (int)fb_min(p->block, left)) {
+        tile_clear(&c);
+        for (unsigned step = 0; step < (unsigned)length / 4; step++, a += 4, weights += 4 * FB_PANEL) {
+            if (ahead) /* four steps take a line from each row */
+                tile_prefetch_to_l2(groups, (uintptr_t)a + ahead + step % 4 * row_bytes, 4 * row_bytes);
+            load_groups(groups, a, p->a_stride, 4, &x);
+            add_quads(quads, 0, &x, weights, panel_stride, &c);
+            add_quads(quads, 1, &x, weights, panel_stride, &c);
+            add_quads(quads, 2, &x, weights, panel_stride, &c);
+            add_quads(quads, 3, &x, weights, panel_stride, &c);
+        }
+        if (!(left -= length)) break;
+        end_block(groups, quads, &scales, from, partial, &c);
+        from = (const float *)partial;
+        scales.data += scales.row_stride;
     }
     if (p->depth & 2) {
         load_groups(groups, a, p->a_stride, 2, &x);
@@ -82,12 +117,16 @@ FB_INLINE void quad_tile(int groups, int quads, const fb_plain *p) {
         load_groups(groups, a, p->a_stride, 1, &x);
         add_quads(quads, 0, &x, weights, panel_stride, &c);
     }
-    fold_quad(groups, 0, quads, &c.r0, p);
-    fold_quad(groups, 1, quads, &c.r1, p);
-    fold_quad(groups, 2, quads, &c.r2, p);
-    fold_quad(groups, 3, quads, &c.r3, p);
-    fold_quad(groups, 4, quads, &c.r4, p);
-    fold_quad(groups, 5, quads, &c.r5, p);
+    if (p->block) {
+        end_block(groups, quads, &scales, from, NULL, &c);
+        scales = (fb_strips){(float *)ones, 0, 0};
+    }
+    fold_quad(groups, 0, quads, &c.r0, &scales, p);
+    fold_quad(groups, 1, quads, &c.r1, &scales, p);
+    fold_quad(groups, 2, quads, &c.r2, &scales, p);
+    fold_quad(groups, 3, quads, &c.r3, &scales, p);
+    fold_quad(groups, 4, quads, &c.r4, &scales, p);
+    fold_quad(groups, 5, quads, &c.r5, &scales, p);
 }
 /* clang-format on */
 

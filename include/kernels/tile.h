@@ -24,6 +24,10 @@ typedef struct {
     tile_row r0, r1, r2, r3, r4, r5, r6, r7;
 } tile_sums;
 
+/* What a tile's blocks start from, if it keeps their sums to itself. */
+enum { MOST_TILE_SUMS = 24 };
+static FB_CACHE_ALIGNED const float no_sums[MOST_TILE_SUMS * FB_PANEL] = {0};
+
 typedef struct {
     turn p0, p1, p2, p3;
 } tile_turn;
@@ -190,19 +194,34 @@ FB_INLINE void store_columns(float *target, int cols, vec sum) {
     vec_store(target, sum);
 }
 
-/* Where a tile's chains go: to = fma(chain, scale, from). Its panels are `apart` floats from each other. */
+/* Where a tile's chains go: to = total + fma(chain, scale, from). Its panels lie `apart` floats apart. */
 typedef struct {
     tile_row scales;
-    fb_rows from, to;
+    fb_rows from, to, total;
     ptrdiff_t apart;
     int last_cols; /* of the last panel, for store_columns */
-    bool is_bare;
+    bool is_bare, has_total;
 } folding;
 
 FB_INLINE void fold(int panel, int panels, vec chain, vec scale, const folding *f) {
     const ptrdiff_t place = panel * f->apart;
-    const vec sum = f->is_bare ? bare_sum(chain) : vec_fma(chain, scale, vec_load(f->from.data + place));
+    vec sum = f->is_bare ? bare_sum(chain) : vec_fma(chain, scale, vec_load(f->from.data + place));
+    if (f->has_total)
+        sum = vec_add(vec_load(f->total.data + place), sum);
     store_columns(f->to.data + place, panel == panels - 1 ? f->last_cols : 0, sum);
+}
+
+/* For every `spacing`-th panel from `first` on. */
+FB_INLINE folding start_folding(int panels, int first, int spacing, const fb_strips *scales, int scale_row,
+                                fb_rows from, fb_rows to) {
+    folding f;
+    f.from = (fb_rows){row_at(from, 0, first), from.stride};
+    f.to = f.total = (fb_rows){row_at(to, 0, first), to.stride};
+    f.apart = spacing * FB_PANEL;
+    f.last_cols = 0;
+    f.is_bare = f.has_total = false;
+    row_load(panels, strip_at(scales, scale_row, first), spacing * scales->panel_stride, &f.scales);
+    return f;
 }
 
 /* clang-format off */
@@ -213,33 +232,29 @@ FB_INLINE void row_fold(int panels, const tile_row *c, folding *f) {
     if (panels > 3) fold(3, panels, c->p3, f->scales.p3, f);
     f->from.data += f->from.stride;
     f->to.data += f->to.stride;
+    f->total.data += f->total.stride;
 }
 
-/* Ends a segment, for every `spacing`-th panel from `first` on. */
-FB_INLINE void tile_fold(int rows, int panels, int first, int spacing, const fb_strips *scales, int scale_row,
-                         fb_rows from, fb_rows to, int last_cols, bool is_bare, const tile_sums *c) {
-    const float *scale = strip_at(scales, scale_row, first);
-    const ptrdiff_t scale_stride = spacing * scales->panel_stride;
-    folding f;
-    f.from = (fb_rows){row_at(from, 0, first), from.stride};
-    f.to = (fb_rows){row_at(to, 0, first), to.stride};
-    f.apart = spacing * FB_PANEL;
-    f.last_cols = last_cols;
-    f.is_bare = is_bare;
-    f.scales.p0 = f.scales.p1 = f.scales.p2 = f.scales.p3 = vec_load(scale);
-    if (panels > 1) f.scales.p1 = vec_load(scale + scale_stride);
-    if (panels > 2) f.scales.p2 = vec_load(scale + 2 * scale_stride);
-    if (panels > 3) f.scales.p3 = vec_load(scale + 3 * scale_stride);
-    row_fold(panels, &c->r0, &f);
-    if (rows > 1) row_fold(panels, &c->r1, &f);
-    if (rows > 2) row_fold(panels, &c->r2, &f);
-    if (rows > 3) row_fold(panels, &c->r3, &f);
-    if (rows > 4) row_fold(panels, &c->r4, &f);
-    if (rows > 5) row_fold(panels, &c->r5, &f);
-    if (rows > 6) row_fold(panels, &c->r6, &f);
-    if (rows > 7) row_fold(panels, &c->r7, &f);
+FB_INLINE void fold_rows(int rows, int panels, const tile_sums *c, folding *f) {
+    row_fold(panels, &c->r0, f);
+    if (rows > 1) row_fold(panels, &c->r1, f);
+    if (rows > 2) row_fold(panels, &c->r2, f);
+    if (rows > 3) row_fold(panels, &c->r3, f);
+    if (rows > 4) row_fold(panels, &c->r4, f);
+    if (rows > 5) row_fold(panels, &c->r5, f);
+    if (rows > 6) row_fold(panels, &c->r6, f);
+    if (rows > 7) row_fold(panels, &c->r7, f);
 }
 /* clang-format on */
+
+/* Ends a segment. */
+FB_INLINE void tile_fold(int rows, int panels, int first, int spacing, const fb_strips *scales, int scale_row,
+                         fb_rows from, fb_rows to, int last_cols, bool is_bare, const tile_sums *c) {
+    folding f = start_folding(panels, first, spacing, scales, scale_row, from, to);
+    f.last_cols = last_cols;
+    f.is_bare = is_bare;
+    fold_rows(rows, panels, c, &f);
+}
 
 FB_INLINE void tile_add_to_total(int rows, int panels, int first, int spacing, const fb_segment *segment,
                                  const fb_tile *tile) {

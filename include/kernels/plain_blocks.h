@@ -1,0 +1,84 @@
+/* The plain kernel for a chunk of several segments; see fb_plain. A tile takes them all in turn, so it reads
+ * its rows in order, and the sums between them never leave L1. */
+
+FB_INLINE void add_block(int rows, int panels, bool is_far, int length, const fb_plain *p, cursor *at,
+                         tile_sums *c) {
+    const uintptr_t row_bytes = (uintptr_t)at->a_stride * sizeof(float);
+    const uintptr_t ahead = (uintptr_t)fb_max(rows, p->far_rows) * row_bytes;
+    do {
+        const int piece = is_far ? (int)fb_min(length, FB_PANEL) : length;
+        for (int row = 0; is_far && row < rows; row++)
+            prefetch_to_l2((uintptr_t)at->a + ahead + row * row_bytes);
+        add_dense_operands(FB_DECODE_F32, rows, panels, piece, at, c);
+        length -= piece;
+    } while (length);
+}
+
+/* Takes the tile that starts at this row and panel. The edge is as for plain_tile. */
+FB_INLINE void blocks_tile(int rows, int panels, bool is_edge, int row, int panel, const fb_plain *p) {
+    vec sums[MOST_TILE_SUMS];
+    const fb_rows partial = {(float *)sums, panels * FB_PANEL};
+    const int last_cols = is_edge ? (int)fb_max(p->cols - (panel + panels - 1) * FB_PANEL, 1) : 0;
+    cursor at = {.a = p->a + row * p->a_stride,
+                 .a_stride = p->a_stride,
+                 .weights = p->weights + panel * p->panel_stride,
+                 .weights_stride = p->panel_stride};
+    if (p->prefetches_result && (panels > 1 || !is_edge))
+        for (int i = 0; i < rows; i++)
+            tile_prefetch(panels, (uintptr_t)row_at(p->result, row + i, panel) + 63, FB_LINE);
+
+    fb_strips scales = p->scales;
+    scales.data = strip_at(&scales, 0, panel);
+    fb_rows from = {(float *)no_sums, partial.stride};
+    tile_sums c;
+    for (int left = p->depth, length = p->first_block;; length = (int)fb_min(p->block, left)) {
+        tile_clear(&c);
+        add_block(rows, panels, p->is_far && !panel, length, p, &at, &c);
+        if (!(left -= length))
+            break;
+        tile_fold(rows, panels, 0, 1, &scales, 0, from, partial, MOST_EDGE_COLS < FB_PANEL - 1 ? last_cols : 0, false, &c);
+        from = partial;
+        scales.data += scales.row_stride;
+    }
+    folding f = start_folding(panels, 0, 1, &scales, 0, partial,
+                              (fb_rows){row_at(p->sums, row, panel), p->sums.stride});
+    f.last_cols = last_cols;
+    f.has_total = true;
+    f.total = (fb_rows){row_at(p->addend, row, panel), p->addend.stride};
+    fold_rows(rows, panels, &c, &f);
+}
+
+FB_INLINE void blocks_rows(int rows, int row, const fb_plain *p) {
+    if (rows > TILE_ROWS)
+        return;
+    const int width = TILE_PANELS(TILE_ROWS);
+    int panel = 0, cols = p->cols;
+    for (; cols > MOST_EDGE_COLS; panel += width, cols -= width * FB_PANEL)
+        blocks_tile(rows, width, false, row, panel, p);
+    /* clang-format off */
+    if (width > 3 && cols > 3 * FB_PANEL) blocks_tile(rows, 4, true, row, panel, p);
+    else if (width > 2 && cols > 2 * FB_PANEL) blocks_tile(rows, 3, true, row, panel, p);
+    else if (width > 1 && cols > FB_PANEL) blocks_tile(rows, 2, true, row, panel, p);
+    else if (MOST_EDGE_COLS > 0 && cols > 0) blocks_tile(rows, 1, true, row, panel, p);
+    /* clang-format on */
+}
+
+static void multiply_plain_blocks(const fb_plain *p) {
+    const int tallest = LONE_TILE_ROWS(FB_DECODE_F32);
+    int row = 0;
+    for (; tallest > TILE_ROWS && p->cols <= FB_PANEL && row + tallest <= p->rows; row += tallest)
+        blocks_tile(tallest, 1, true, row, 0, p);
+    for (int rows; row < p->rows; row += rows) {
+        rows = plain_tile_rows(p->rows - row);
+        /* clang-format off */
+        switch (rows) {
+        case 1: blocks_rows(1, row, p); break;
+        case 2: blocks_rows(2, row, p); break;
+        case 3: blocks_rows(3, row, p); break;
+        case 4: blocks_rows(4, row, p); break;
+        case 5: blocks_rows(5, row, p); break;
+        default: blocks_rows(6, row, p); break;
+        }
+        /* clang-format on */
+    }
+}
