@@ -152,7 +152,7 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, bool wi
         tile_sums c;
         tile_clear(&c);
         const int operands = operands_in(decoder, segment->steps);
-        if (operand_bytes(decoder) == 16 && rows <= 2)
+        if (operand_bytes(decoder) == 16)
             prefetch_scales(panels, first, spacing, segment->scale_row + SCALE_ROWS_AHEAD, tile);
         if (HAS_TWIN_TILE(decoder) && rows == FB_TWIN_ROWS && panels == 2)
             add_twin_rows(decoder, &plan, operands, &at, &c);
