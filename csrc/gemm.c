@@ -28,7 +28,7 @@ FB_INLINE fb_worker worker_for(const shared_job *job, const fb_product *product,
                        .scratch = scratch,
                        .is_repeat = job->is_repeat,
                        .takes_amx = job->plan.takes_amx,
-                       .fetches_rows = job->plan.fetches_rows};
+                       .pairs_in_tiles = job->plan.pairs_in_tiles};
 }
 
 /* A worker counts only if it did well over its share, which suggests that the caller was held up. */

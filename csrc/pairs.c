@@ -2,7 +2,13 @@
 #include "cpu.h"
 #include "gemm.h"
 
-enum { SHORT_ROW = 32, RUN_AHEAD = 2048, CONVERTED_FLOATS = FB_WIDENED_SLICES * FB_SLICE_FLOATS };
+enum {
+    SHORT_ROW = 32,
+    RUN_AHEAD = 2048,
+    CONVERTED_FLOATS = FB_WIDENED_SLICES * FB_SLICE_FLOATS,
+    FEWEST_PAIRING_ROWS = 64,
+    MOST_PAIRING_COLUMNS = FB_WIDENED_SLICES * FB_GROUP * FB_PANEL, /* which make one slice */
+};
 
 typedef char a_block_of_rows_fits[CONVERTED_FLOATS >= FB_MAX_BLOCK_ROWS * FB_CHUNK ? 1 : -1];
 typedef char a_tiny_block_fits[CONVERTED_FLOATS >= FB_MAX_TINY_BLOCK_ROWS * FB_TINY_SIDE ? 1 : -1];
@@ -10,6 +16,23 @@ typedef char a_tiny_block_fits[CONVERTED_FLOATS >= FB_MAX_TINY_BLOCK_ROWS * FB_T
 static bool has_rows_of_pairs(const fb_view *a) {
     return a->type == FB_BFLOAT16 && !a->swapped && a->col_stride == 2 &&
            ((uintptr_t)a->data | (uintptr_t)a->row_stride) % 4 == 0;
+}
+
+/* Whether the kernels can make them into pairs. */
+static bool has_direct_rows(const fb_view *a) {
+    return (a->type == FB_FLOAT32 || a->type == FB_FLOAT16 || a->type == FB_BFLOAT16) && !a->swapped &&
+           a->col_stride == fb_formats[a->type].size;
+}
+
+/* With few columns, making all pairs first takes about as long as multiplying them. The kernel that hides it
+ * is slow to start a tile, and does not prefetch weights. */
+bool fb_suits_pairing_in_tiles(const fb_product *product, bool is_repeat) {
+    const fb_view *a = &product->a;
+    const fb_matrix *b = product->b;
+    if (b->k < FB_CHUNK || b->n > MOST_PAIRING_COLUMNS || fb_weight_bytes(b) > 4 * fb_cpu.l2_bytes)
+        return false;
+    return a->rows >= fb_max(FEWEST_PAIRING_ROWS, is_repeat ? 0 : 2 * b->n) && has_direct_rows(a) &&
+           !(has_rows_of_pairs(a) && b->k % 2 == 0);
 }
 
 /* By way of floats, which take twice the room, and so a few chunks at a time. */
@@ -28,6 +51,11 @@ static void convert_rows(const fb_worker *worker, fb_window window, float *pairs
 void fb_load_pairs(const fb_worker *worker, fb_slab *slab, int step, bool may_stay) {
     const fb_view *a = &worker->product->a;
     const fb_window window = slab->window;
+    if (worker->pairs_in_tiles) {
+        slab->data = worker->scratch->slab;
+        slab->stride = 0;
+        return;
+    }
     const bool is_whole = !(window.cols & (step - 1));
     if (may_stay && has_rows_of_pairs(a) && is_whole) {
         slab->data = (const float *)fb_view_at(a, window.row, window.col);
@@ -35,8 +63,7 @@ void fb_load_pairs(const fb_worker *worker, fb_slab *slab, int step, bool may_st
         return;
     }
 
-    const bool is_direct = (a->type == FB_FLOAT32 || a->type == FB_BFLOAT16) && !a->swapped &&
-                           a->col_stride == fb_formats[a->type].size;
+    const bool is_direct = has_direct_rows(a);
     /* Short rows that need no padding are quicker as one. */
     const bool is_one_run =
         is_direct && is_whole && window.cols < SHORT_ROW && a->row_stride == window.cols * a->col_stride;

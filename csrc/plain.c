@@ -6,8 +6,8 @@ enum { MOST_ROWS_AT_ONCE = 96 };
 
 typedef char dense_rows_fit[(FB_MAX_TINY_BLOCK_ROWS + 1) * FB_PANEL / 2 <= FB_TILE_FLOATS ? 1 : -1];
 
-FB_INLINE void multiply_panels(const fb_kernel_set *set, const fb_plain *p) {
-    (p->block ? set->multiply_plain_blocks : set->multiply_plain)(p);
+FB_INLINE void multiply_panels(const fb_plain_kernels *kernels, const fb_plain *p) {
+    (p->block ? kernels->multiply_blocks : kernels->multiply)(p);
 }
 
 /* Takes the columns beyond the last whole tile by quads, and the others as usual. */
@@ -15,7 +15,7 @@ static void multiply_with_quads(const fb_kernel_set *set, fb_plain *p) {
     const int edge_cols = fb_edge_columns(set, p->cols), whole_cols = p->cols - edge_cols;
     if (whole_cols) {
         p->cols = whole_cols;
-        multiply_panels(set, p);
+        multiply_panels(&set->plain, p);
         p->cols += edge_cols;
         p->is_far = false;
         fb_skip_panels(p, whole_cols / FB_PANEL);
@@ -23,17 +23,17 @@ static void multiply_with_quads(const fb_kernel_set *set, fb_plain *p) {
     if (edge_cols)
         set->multiply_quads(p);
     if (edge_cols && p->rows)
-        multiply_panels(set, p);
+        multiply_panels(&set->plain, p);
 }
 
 /* It may use `p` up. */
 FB_INLINE void multiply(const fb_worker *worker, fb_plain *p) {
     if (worker->slab.takes_quads)
         multiply_with_quads(worker->set, p);
-    else if (worker->slab.is_dot)
-        worker->set->multiply_plain_dots(p);
+    else if (worker->pairs_in_tiles)
+        worker->set->multiply_pairing(p);
     else
-        multiply_panels(worker->set, p);
+        multiply_panels(worker->slab.is_dot ? &worker->set->plain_dots : &worker->set->plain, p);
 }
 
 /* For sets without masks. Whole panels go straight into `out`, and the ragged one by way of scratch. */
@@ -131,10 +131,16 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
         .is_first = !s->k,
         .is_bare = !s->k && tile->scales.data == fb_no_scales.data,
     };
+    if (worker->pairs_in_tiles) {
+        const fb_view *a = &product->a;
+        rest.unpaired = (fb_unpaired){fb_view_at(a, worker->slab.window.row, s->k), (ptrdiff_t)a->row_stride,
+                                      a->type, (int)(s->end - s->k)};
+    }
     fb_aim_plain_prefetch(worker, &rest);
     if (tile->segment_count > 1) {
-        rest.first_block = tile->segments[0].steps * FB_STEP;
-        rest.block = tile->segments[1].steps * FB_STEP;
+        const int step = worker->slab.is_dot ? FB_STEP / 2 : FB_STEP;
+        rest.first_block = tile->segments[0].steps * step;
+        rest.block = tile->segments[1].steps * step;
     }
     if (s->end < product->b->k) {
         multiply(worker, &rest);
@@ -142,8 +148,9 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
     }
 
     const bool has_room_for_bias = rest.is_bare || (rest.is_first && rest.block);
-    const bool needs_no_epilogue = fb_has_at_most_a_bias(product) && (has_room_for_bias || !product->bias.data);
-    if (needs_no_epilogue && worker->slab.is_dot && try_rounding(worker, s, &rest))
+    const bool needs_no_epilogue =
+        fb_has_at_most_a_bias(product) && (has_room_for_bias || !product->bias.data);
+    if (needs_no_epilogue && worker->slab.is_dot && !rest.block && try_rounding(worker, s, &rest))
         return;
 
     if (fb_view_has_float_rows(&product->out))

@@ -86,8 +86,8 @@ bool fb_suits_plain_kernel(const fb_worker *worker, int rows) {
 /* With the dot instructions, setting up a tile shows sooner, but so does waiting for weights from memory. */
 bool fb_suits_plain_dots(const fb_worker *worker, int rows) {
     const fb_matrix *b = worker->product->b;
-    if (b->grid_rows > 1 || worker->fetches_rows)
-        return false;
+    if (worker->pairs_in_tiles)
+        return true;
     if (b->type == FB_BFLOAT16 && is_cached(worker, rows) && (rows > FB_MAX_ROWS || b->k < FB_DOT_CHUNK))
         return true;
     if (rows <= FB_MAX_ROWS)

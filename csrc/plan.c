@@ -12,7 +12,6 @@ enum {
     CHEAP_BLOCK_ROWS = 72,
     FREE_BLOCK_ROWS = 120, /* and with this many, for float32, it does not show */
     SHORT_BLOCK_ROWS = 48,
-    MOST_COLUMNS_FOR_FETCHING = 256,
     CHEAP_AMX_BLOCK_ROWS = 128,
     AMX_SPEEDUP = 8,
     AMX_WRITING_DEPTH = 160, /* the k that take it as long as writing `out` */
@@ -45,11 +44,11 @@ static int64_t row_blocks_for_threads(int64_t rows, int64_t groups, int cheap_ro
 /* Tall blocks read the weights less often. But float32 needs no decoding, so reading it again can be cheaper
  * than keeping sums between slabs. With few columns the time goes into reading `a`, which suits few rows.
  * Other types are then decoded more often, which pays only if the rows are long and come from memory. */
-static int64_t most_block_rows(const fb_matrix *b, int64_t rows, int64_t slab_floats) {
+static int64_t most_block_rows(const fb_matrix *b, int64_t rows, int64_t slab_floats, bool takes_dot) {
     const int64_t tallest = fb_min(slab_floats / FB_CHUNK, FB_MAX_BLOCK_ROWS);
     if (b->k <= FB_TINY_SIDE && b->n <= FB_TINY_SIDE)
         return FB_MAX_TINY_BLOCK_ROWS;
-    if (b->k <= FB_CHUNK || b->is_narrow)
+    if (b->k <= FB_CHUNK || b->is_narrow || takes_dot)
         return tallest;
     const int size = fb_formats[b->type].size;
     const bool has_few_columns =
@@ -61,26 +60,6 @@ static int64_t most_block_rows(const fb_matrix *b, int64_t rows, int64_t slab_fl
         return tallest;
     const int64_t with_all_of_k = fb_div(slab_floats, fb_round_up(b->k, FB_CHUNK));
     return with_all_of_k >= FREE_BLOCK_ROWS ? fb_min(with_all_of_k, tallest) : tallest;
-}
-
-/* With few columns, the dot instructions take about as long as fetching `a` does, so the two should overlap.
- * That takes short blocks, which pay for an `a` in L3 only if it needs rounding and the weights no decoding.
- */
-static bool fetching_rows_pays(const fb_product *product) {
-    const fb_view *a = &product->a;
-    const fb_matrix *b = product->b;
-    const int size = fb_formats[a->type].size;
-    if (b->n > fb_min(b->k, MOST_COLUMNS_FOR_FETCHING) || fb_weight_bytes(b) > 2 * fb_cpu.l2_bytes ||
-        a->col_stride != size || a->row_stride != a->cols * size)
-        return false;
-    const int64_t caches = a->type != FB_BFLOAT16 && b->type == FB_BFLOAT16 ? 2 : 2 * fb_cpu.l3_share;
-    return a->rows > 4 * SHORT_BLOCK_ROWS && a->rows * a->row_stride >= caches * fb_cpu.l2_bytes;
-}
-
-/* About as many as L2 holds until their turn comes. */
-static int64_t rows_to_fetch(const fb_view *a) {
-    const int64_t fitting = fb_div(fb_cpu.l2_bytes * 3 / 4, a->row_stride);
-    return fb_min(fb_max(fitting, SHORT_BLOCK_ROWS / 2), 2 * SHORT_BLOCK_ROWS);
 }
 
 static int tile_height(const fb_kernel_set *set, const fb_product *product) {
@@ -116,11 +95,12 @@ void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int mo
 
     /* The slab gets half of L2; weights and sums stream through the rest. */
     const int64_t slab_floats = fb_min(fb_max(fb_cpu.l2_bytes / 8, 32 * 1024), FB_SLAB_FLOATS);
-    const int height = takes_amx ? FB_AMX_ROWS : tile_height(set, product);
     const bool takes_dot = !takes_amx && fb_takes_dot(set, product);
-    plan->fetches_rows = takes_dot && fetching_rows_pays(product);
-    const int64_t most_rows =
-        plan->fetches_rows ? rows_to_fetch(&product->a) : most_block_rows(b, rows, slab_floats);
+    plan->pairs_in_tiles = takes_dot && fb_suits_pairing_in_tiles(product, is_repeat);
+    const int height = takes_amx              ? FB_AMX_ROWS
+                       : plan->pairs_in_tiles ? 2 * set->tile_rows
+                                              : tile_height(set, product);
+    const int64_t most_rows = most_block_rows(b, rows, slab_floats, takes_dot);
     int64_t row_blocks = fb_ceil_div(rows, fb_div(most_rows, height) * height);
     const bool mostly_writes = b->k <= MOST_WRITING_DEPTH;
     const int64_t run_groups = mostly_writes ? fb_min(groups, FB_MAX_GROUP / FB_GROUP) : 1;
@@ -138,6 +118,8 @@ void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int mo
     const int64_t slab_rows = takes_amx ? fb_round_up(plan->block_rows, FB_AMX_ROWS / 2) : plan->block_rows;
     const int chunk = takes_amx || takes_dot ? FB_DOT_CHUNK : FB_CHUNK;
     plan->slab_depth = (int)fb_max(fb_div(slab_floats / FB_CHUNK, slab_rows), 1) * chunk;
+    if (plan->pairs_in_tiles)
+        plan->slab_depth = (int)b->k;
 
     fb_split *split = &plan->split;
     split->groups = split->most_groups = groups;

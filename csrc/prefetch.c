@@ -112,17 +112,6 @@ static void aim_stream(const fb_worker *worker, int64_t panel, int panels, int64
 
 static int steps_of(const fb_slice *s) { return (int)fb_max(fb_ceil_div(s->end - s->k, FB_STEP), 1); }
 
-/* The slices share the next block of rows out in the order in which they run. */
-static void aim_at_next_rows(const fb_worker *worker, const fb_slice *s, fb_prefetch *prefetch) {
-    const fb_view *a = &worker->product->a;
-    const fb_window *slab = &worker->slab.window;
-    const int64_t row = slab->row + slab->rows, panels = fb_ceil_div(worker->product->b->n, FB_PANEL);
-    const int64_t bytes_per_k = fb_min(slab->rows, a->rows - row) * a->col_stride;
-    const int64_t done = slab->col * panels + s->panel * slab->cols + (s->k - slab->col) * s->panels;
-    prefetch->address = (uintptr_t)fb_view_at(a, row, 0) + (uintptr_t)fb_div(done * bytes_per_k, panels);
-    prefetch->left = prefetch->panel_stride = (ptrdiff_t)fb_ceil_div((s->end - s->k) * bytes_per_k, panels);
-}
-
 void fb_aim_prefetch(const fb_worker *worker, const fb_slice *s, int tiles, fb_prefetch *prefetch) {
     const fb_matrix *b = worker->product->b;
     const fb_slab *slab = &worker->slab;
@@ -141,8 +130,6 @@ void fb_aim_prefetch(const fb_worker *worker, const fb_slice *s, int tiles, fb_p
     const int steps = steps_of(s);
     prefetch->address = fb_next_slice(worker, s->panel, s->panels, s->end);
     prefetch->left = next_steps(worker, s->end) * step_bytes;
-    if (worker->fetches_rows && slab->window.row + slab->window.rows < worker->product->a.rows)
-        aim_at_next_rows(worker, s, prefetch);
     prefetch->step = (ptrdiff_t)fb_min(fb_ceil_div(prefetch->left, steps * tiles), step_bytes);
     prefetch->second_line = (int)prefetch->step / step_operands;
     prefetch->share = prefetch->step * steps;
@@ -174,12 +161,14 @@ void fb_spread_prefetch(const fb_worker *worker, const fb_slice *s, int64_t row,
 static bool has_far_rows(const fb_worker *worker) {
     const int64_t k = worker->product->b->k, n = worker->product->b->n;
     const bool is_wide = n > FB_GROUP * FB_PANEL;
+    const fb_view *a = &worker->product->a;
+    if (worker->pairs_in_tiles) /* its prefetches into L1 reach far enough for L3 */
+        return a->rows > fb_div(8 * fb_cpu.l2_bytes, k * a->col_stride);
     if (worker->slab.data == worker->scratch->slab || (is_wide && (!fb_cpu.fetches_ahead || k < SHORT_ROW)))
         return false;
     /* A whole lone panel has no loads to spare, so it leaves L3 to a CPU that fetches ahead. */
     const int caches = fb_cpu.fetches_ahead && n > 12 && n <= FB_PANEL ? 8 : 4;
-    return 4.0 * (double)worker->product->a.rows * (double)(is_wide ? k + n : k) >
-           caches * (double)fb_cpu.l2_bytes;
+    return 4.0 * (double)a->rows * (double)(is_wide ? k + n : k) > caches * (double)fb_cpu.l2_bytes;
 }
 
 /* Even a CPU that fetches ahead is too slow at it for short rows of `out` in memory. */
@@ -193,7 +182,7 @@ void fb_aim_plain_prefetch(const fb_worker *worker, fb_plain *p) {
     p->is_far = has_far_rows(worker);
     p->far_rows = (int)fb_div(fb_cpu.bytes_in_flight / 4, fb_max(p->depth, 1));
     p->prefetches_result = result_needs_prefetches(&worker->product->out);
-    if (p->is_far)
+    if (p->is_far && !worker->pairs_in_tiles)
         p->is_lean = fb_cpu.fetches_ahead && p->is_first && p->depth >= SHORT_ROW && p->a_stride == p->depth;
     else
         p->is_lean = p->is_first && p->depth && !p->prefetches_result;

@@ -37,7 +37,7 @@ typedef struct {
     int block_rows;
     int slab_depth;
     bool takes_amx;
-    bool fetches_rows; /* tiles prefetch the next block's rows of `a`, instead of weights */
+    bool pairs_in_tiles; /* the dot kernel reads `a` in place, though it is not pairs; a slab has all of K */
     bool is_brief;
     bool alternates; /* it takes the units in the opposite order to the last time */
 } fb_plan;
@@ -86,7 +86,7 @@ typedef struct {
     const fb_product *product;
     fb_gemm_scratch *scratch;
     bool is_repeat; /* the last product had the same weights, so they are cached if they fit */
-    bool takes_amx, fetches_rows;
+    bool takes_amx, pairs_in_tiles;
     fb_slab slab;
 } fb_worker;
 
@@ -132,7 +132,7 @@ FB_INLINE bool fb_suits_bfloat16(const fb_product *product, bool has_plain_kerne
 }
 
 FB_INLINE bool fb_takes_dot(const fb_kernel_set *set, const fb_product *product) {
-    return set->multiply_plain_dots && fb_suits_bfloat16(product, product->b->grid_rows <= 1);
+    return set->plain_dots.multiply && fb_suits_bfloat16(product, product->b->grid_rows <= 1);
 }
 
 bool fb_takes_amx(const fb_kernel_set *set, const fb_product *product);
@@ -144,8 +144,9 @@ FB_INLINE ptrdiff_t fb_slab_stride(int floats) {
 
 void fb_load_slab(fb_worker *worker, fb_window window);
 /* Sets the data of a dot slab, padded to a multiple of `step`. If they `may_stay`, rows that have the right
- * form are not copied. */
+ * form are not copied. Nor are any that the tiles make into pairs. */
 void fb_load_pairs(const fb_worker *worker, fb_slab *slab, int step, bool may_stay);
+bool fb_suits_pairing_in_tiles(const fb_product *product, bool is_repeat);
 bool fb_suits_plain_kernel(const fb_worker *worker, int rows);
 bool fb_suits_plain_dots(const fb_worker *worker, int rows);
 

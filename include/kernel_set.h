@@ -172,12 +172,21 @@ typedef struct {
     bool *is_spoiled;
 } fb_rounded_rows;
 
+/* Rows of float32, float16 or bfloat16, with any alignment. */
+typedef struct {
+    const char *data;
+    ptrdiff_t stride; /* bytes */
+    fb_type type;
+    int cols;
+} fb_unpaired;
+
 /* One segment of dense weights, for any number of rows: sums = fma(chain, scales, addend). It reads exactly
  * `depth` floats of each row. Unless the set has masks it may store whole panels, though the lanes beyond
  * `cols` mean nothing. If there is one panel, it stores the rows in order. */
 typedef struct {
     const float *a;
     ptrdiff_t a_stride;
+    fb_unpaired unpaired; /* for the pairing kernel, in place of `a` */
     const uint8_t *weights;
     ptrdiff_t panel_stride; /* bytes */
     fb_strips scales;
@@ -185,8 +194,8 @@ typedef struct {
     fb_rounded_rows rounded; /* for the dot kernel; unless `is_spoiled` is NULL, in place of `sums` */
     fb_rows result;          /* where the sums will end up, which is only prefetched */
     int rows, cols, depth;
-    /* Unless they are 0, a segment ends after `first_block` k and then after each `block`, at least once. Each
-     * takes the next row of scales, and the addend is the total of fb_segment. */
+    /* Unless they are 0, a segment ends after `first_block` k and then after each `block`, at least once.
+     * Each takes the next row of scales, and the addend is the total of fb_segment. */
     int first_block, block;
     bool is_first; /* all rows have the same addend */
     bool has_bias; /* it is a bias, and the scales are ones; otherwise it is zeros */
@@ -199,8 +208,15 @@ typedef struct {
     bool is_lean;
 } fb_plain;
 
+typedef void fb_plain_kernel(const fb_plain *plain);
+
+typedef struct {
+    fb_plain_kernel *multiply, *multiply_blocks;
+} fb_plain_kernels;
+
 FB_INLINE void fb_skip_rows(fb_plain *p, int rows) {
     p->a += rows * p->a_stride;
+    p->unpaired.data += rows * p->unpaired.stride;
     p->addend.data += rows * p->addend.stride;
     p->sums.data += rows * p->sums.stride;
     p->result.data += rows * p->result.stride;
@@ -306,12 +322,12 @@ struct fb_kernel_set {
     int tile_panels[FB_MAX_ROWS + 1]; /* the best width for each height */
     fb_decoder_kernels decoders[FB_DECODER_COUNT];
     fb_stack_kernel *multiply_stack, *multiply_dot_stack;
-    void (*multiply_plain_dots)(const fb_plain *plain); /* for pairs of bfloat16; NULL in most sets */
-    void (*multiply_plain)(const fb_plain *plain);
-    void (*multiply_plain_blocks)(const fb_plain *plain); /* if it has blocks */
-    /* Either for a few columns, in tiles of `quad_rows`, which is 0 for so many quads as it can't take. It
-     * moves `plain` on to the rows that are left. */
-    void (*multiply_quads)(fb_plain *plain);
+    fb_plain_kernels plain;
+    fb_plain_kernels plain_dots;       /* for pairs of bfloat16; NULL in most sets */
+    fb_plain_kernel *multiply_pairing; /* either of those, for rows that it makes into pairs itself */
+    /* Either of `plain` for a few columns, in tiles of `quad_rows`, which is 0 for so many quads as it can't
+     * take. It moves `p` on to the rows that are left. */
+    void (*multiply_quads)(fb_plain *p);
     int quad_rows[FB_MOST_QUADS + 1];
     /* The same for one tile of three rows or more by FB_SPREAD_PANELS whole panels. It moves the streams on.
      * NULL unless the set's tiles are narrow, and it has been seen to gain. */
@@ -334,7 +350,7 @@ struct fb_kernel_set {
     void (*encode)(fb_type type, bool saturate, const void *floats, int64_t count, void *target);
     /* To the nearest floats, after a rounding to odd that clears the low bits in `cut`. */
     void (*round_doubles)(const char *doubles, int count, uint64_t cut, float *target);
-    /* Rows of float32 or bfloat16, `stride` bytes apart, to the dot decoders' pairs. It pads each to whole
+    /* Rows of float32 or 16 bits, `stride` bytes apart, to the dot decoders' pairs. It pads each to whole
      * vectors with -0, which changes no sum, and prefetches `ahead` bytes beyond what it reads, unless that
      * is 0. */
     void (*make_pairs)(fb_type type, const char *source, ptrdiff_t stride, int rows, int cols,

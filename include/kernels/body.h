@@ -41,9 +41,10 @@
 #include "kernels/lean.h"
 #endif
 #include "kernels/plain.h"
-#endif
-#ifndef HAS_TABLE
 #include "kernels/plain_blocks.h"
+#endif
+#ifdef HAS_DOT
+#include "kernels/pairing.h"
 #endif
 #ifdef HAS_SQUARES
 #include "kernels/squares.h"
@@ -168,8 +169,7 @@ const fb_kernel_set SET = {
     .without_tables = &SET_WITHOUT_TABLES,
 #else
     .multiply_stack = multiply_F32_stack,
-    .multiply_plain = multiply_plain,
-    .multiply_plain_blocks = multiply_plain_blocks,
+    .plain = {multiply_plain, multiply_plain_blocks},
 #ifdef QUAD_ROWS
     .multiply_quads = multiply_quads,
     .quad_rows = {0, QUAD_ROWS(1), QUAD_ROWS(2), QUAD_ROWS(3), QUAD_ROWS(4), QUAD_ROWS(5), QUAD_ROWS(6)},
@@ -221,7 +221,8 @@ const fb_kernel_set SET = {
     .round_doubles = round_doubles,
 #ifdef HAS_DOT
     .multiply_dot_stack = multiply_DOT_BF16_stack,
-    .multiply_plain_dots = multiply_plain,
+    .plain_dots = {multiply_plain, multiply_plain_blocks},
+    .multiply_pairing = multiply_pairing,
     .make_pairs = make_pairs,
 #endif
     .quantize = quantize,

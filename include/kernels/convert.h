@@ -68,10 +68,19 @@ FB_INLINE void encode_as(code_kind kind, code_limits limits, const char *floats,
 }
 
 #ifdef HAS_DOT
-/* Up to 32 elements of float32 or bfloat16, and -0 in place of the rest. */
+/* Up to 32 elements of float32 or 16 bits, and -0 in place of the rest. */
 FB_INLINE void store_pairs(code_kind kind, const char *source, int count, float *target) {
     if (kind == AS_BFLOAT16) {
-        vec_store(target, vec_load_first_bfloat16(source, count));
+        vec_store(target, vec_load_first_16_bits(source, count));
+        return;
+    }
+    if (kind == AS_FLOAT16) {
+        uint16_t padded[32];
+        if (count < 32) {
+            vec_store(padded, vec_load_first_16_bits(source, count));
+            source = (const char *)padded;
+        }
+        vec_store_two_as_bfloat16(target, vec_load_float16(source), vec_load_float16(source + 32));
         return;
     }
     const vec first = vec_load_first(source, (int)fb_min(count, 16));
@@ -98,6 +107,8 @@ static void make_pairs(fb_type type, const char *source, ptrdiff_t stride, int r
                        uintptr_t ahead, fb_rows pairs) {
     if (type == FB_BFLOAT16)
         make_pairs_of(AS_BFLOAT16, source, stride, rows, cols, ahead, pairs);
+    else if (type == FB_FLOAT16)
+        make_pairs_of(AS_FLOAT16, source, stride, rows, cols, ahead, pairs);
     else
         make_pairs_of(AS_FLOAT32, source, stride, rows, cols, ahead, pairs);
 }

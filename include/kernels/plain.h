@@ -1,8 +1,11 @@
 /* The plain kernel; fb_plain states what it computes. It has no segments, decoding or prefetching of weights,
  * and loops over the tiles itself, so a tile costs little more than its FMAs. */
 
+/* Of a tile at the edge, for store_columns; never 0. */
+FB_INLINE int last_columns(int panels, int cols) { return (int)fb_max(cols - (panels - 1) * FB_PANEL, 1); }
+
 FB_INLINE void end_plain_tile(int rows, int panels, bool is_edge, const fb_plain *p, const tile_sums *c) {
-    const int last_cols = is_edge ? (int)fb_max(p->cols - (panels - 1) * FB_PANEL, 1) : 0; /* never 0 */
+    const int last_cols = is_edge ? last_columns(panels, p->cols) : 0;
     if (tile_round(rows, panels, last_cols, p, 0, 0, c))
         return;
     if (panels == 1 && p->is_bare) /* a choice of folds slows a wide tile as much as this one saves */

@@ -9,16 +9,45 @@ FB_INLINE void add_block(int rows, int panels, bool is_far, int length, const fb
         const int piece = is_far ? (int)fb_min(length, FB_PANEL) : length;
         for (int row = 0; is_far && row < rows; row++)
             prefetch_to_l2((uintptr_t)at->a + ahead + row * row_bytes);
-        add_dense_operands(FB_DECODE_F32, rows, panels, piece, at, c);
+        add_dense_operands(PLAIN_DECODER, rows, panels, piece, at, c);
         length -= piece;
     } while (length);
 }
 
-/* Takes the tile that starts at this row and panel. The edge is as for plain_tile. */
+/* Where a tile's next block goes: partial = fma(chain, scales, from). */
+typedef struct {
+    fb_strips scales;
+    fb_rows from, partial;
+} block_sums;
+
+/* `room` has a vector for each of the tile's sums. */
+FB_INLINE block_sums start_blocks(int panels, int panel, const fb_plain *p, vec *room) {
+    block_sums sums = {p->scales, {(float *)no_sums, panels * FB_PANEL}, {(float *)room, panels * FB_PANEL}};
+    sums.scales.data = strip_at(&p->scales, 0, panel);
+    return sums;
+}
+
+FB_INLINE void end_block(int rows, int panels, int last_cols, block_sums *sums, tile_sums *c) {
+    tile_fold(rows, panels, 0, 1, &sums->scales, 0, sums->from, sums->partial, last_cols, false, c);
+    tile_clear(c);
+    sums->from = sums->partial;
+    sums->scales.data += sums->scales.row_stride;
+}
+
+/* For the tile that starts at this row and panel. */
+FB_INLINE void end_last_block(int rows, int panels, int last_cols, int row, int panel, const fb_plain *p,
+                              const block_sums *sums, const tile_sums *c) {
+    const fb_rows to = {row_at(p->sums, row, panel), p->sums.stride};
+    folding f = start_folding(panels, 0, 1, &sums->scales, 0, sums->partial, to);
+    f.last_cols = last_cols;
+    f.has_total = true;
+    f.total = (fb_rows){row_at(p->addend, row, panel), p->addend.stride};
+    fold_rows(rows, panels, c, &f);
+}
+
+/* The edge is as for plain_tile. With masks, whole stores are the quicker until the last. */
 FB_INLINE void blocks_tile(int rows, int panels, bool is_edge, int row, int panel, const fb_plain *p) {
-    vec sums[MOST_TILE_SUMS];
-    const fb_rows partial = {(float *)sums, panels * FB_PANEL};
-    const int last_cols = is_edge ? (int)fb_max(p->cols - (panel + panels - 1) * FB_PANEL, 1) : 0;
+    const int last_cols = is_edge ? last_columns(panels, p->cols - panel * FB_PANEL) : 0;
     cursor at = {.a = p->a + row * p->a_stride,
                  .a_stride = p->a_stride,
                  .weights = p->weights + panel * p->panel_stride,
@@ -27,25 +56,17 @@ FB_INLINE void blocks_tile(int rows, int panels, bool is_edge, int row, int pane
         for (int i = 0; i < rows; i++)
             tile_prefetch(panels, (uintptr_t)row_at(p->result, row + i, panel) + 63, FB_LINE);
 
-    fb_strips scales = p->scales;
-    scales.data = strip_at(&scales, 0, panel);
-    fb_rows from = {(float *)no_sums, partial.stride};
+    vec room[MOST_TILE_SUMS];
+    block_sums sums = start_blocks(panels, panel, p, room);
     tile_sums c;
+    tile_clear(&c);
     for (int left = p->depth, length = p->first_block;; length = (int)fb_min(p->block, left)) {
-        tile_clear(&c);
         add_block(rows, panels, p->is_far && !panel, length, p, &at, &c);
         if (!(left -= length))
             break;
-        tile_fold(rows, panels, 0, 1, &scales, 0, from, partial, MOST_EDGE_COLS < FB_PANEL - 1 ? last_cols : 0, false, &c);
-        from = partial;
-        scales.data += scales.row_stride;
+        end_block(rows, panels, MOST_EDGE_COLS == FB_PANEL / 2 ? last_cols : 0, &sums, &c);
     }
-    folding f = start_folding(panels, 0, 1, &scales, 0, partial,
-                              (fb_rows){row_at(p->sums, row, panel), p->sums.stride});
-    f.last_cols = last_cols;
-    f.has_total = true;
-    f.total = (fb_rows){row_at(p->addend, row, panel), p->addend.stride};
-    fold_rows(rows, panels, &c, &f);
+    end_last_block(rows, panels, last_cols, row, panel, p, &sums, &c);
 }
 
 FB_INLINE void blocks_rows(int rows, int row, const fb_plain *p) {
@@ -64,7 +85,7 @@ FB_INLINE void blocks_rows(int rows, int row, const fb_plain *p) {
 }
 
 static void multiply_plain_blocks(const fb_plain *p) {
-    const int tallest = LONE_TILE_ROWS(FB_DECODE_F32);
+    const int tallest = LONE_TILE_ROWS(PLAIN_DECODER);
     int row = 0;
     for (; tallest > TILE_ROWS && p->cols <= FB_PANEL && row + tallest <= p->rows; row += tallest)
         blocks_tile(tallest, 1, true, row, 0, p);

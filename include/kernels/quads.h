@@ -70,7 +70,7 @@ FB_INLINE void end_quad_block(int groups, int quad, int quads, const fb_strips *
     if (to) row_store(groups, c, (float *)(to + 4 * quad), FB_PANEL);
 }
 
-FB_INLINE void end_block(int groups, int quads, const fb_strips *scales, const float *from, vec *to, tile_sums *c) {
+FB_INLINE void end_quads_block(int groups, int quads, const fb_strips *scales, const float *from, vec *to, tile_sums *c) {
     end_quad_block(groups, 0, quads, scales, from, to, &c->r0);
     end_quad_block(groups, 1, quads, scales, from, to, &c->r1);
     end_quad_block(groups, 2, quads, scales, from, to, &c->r2);
@@ -102,7 +102,7 @@ FB_INLINE void quad_tile(int groups, int quads, const fb_plain *p) {
             add_quads(quads, 3, &x, weights, panel_stride, &c);
         }
         if (!(left -= length)) break;
-        end_block(groups, quads, &scales, from, partial, &c);
+        end_quads_block(groups, quads, &scales, from, partial, &c);
         from = (const float *)partial;
         scales.data += scales.row_stride;
     }
@@ -118,7 +118,7 @@ FB_INLINE void quad_tile(int groups, int quads, const fb_plain *p) {
         add_quads(quads, 0, &x, weights, panel_stride, &c);
     }
     if (p->block) {
-        end_block(groups, quads, &scales, from, NULL, &c);
+        end_quads_block(groups, quads, &scales, from, NULL, &c);
         scales = (fb_strips){(float *)ones, 0, 0};
     }
     fold_quad(groups, 0, quads, &c.r0, &scales, p);

@@ -212,7 +212,7 @@ FB_PRIMITIVE vec vec_load_first(const void *p, int count) {
     return count == 16 ? vec_load(p)
                        : _mm512_mask_loadu_ps(vec_splat(-0.0f), (__mmask16)((1u << count) - 1), p);
 }
-FB_PRIMITIVE vec vec_load_first_bfloat16(const void *p, int count) {
+FB_PRIMITIVE vec vec_load_first_16_bits(const void *p, int count) {
     return count == 32 ? vec_load(p)
                        : from_bits(_mm512_mask_loadu_epi16(halves_splat(0x8000), (1u << count) - 1, p));
 }
