@@ -37,7 +37,7 @@ static bool suits_rows_in_fours(const fb_product *product, int rows, int cols) {
                                                                   : by_rows < by_columns;
 }
 
-/* For an `a` of so many times the size of L2. */
+/* For an `a` that as float32 has so many times the size of L2. */
 static fb_reach reach_for(double caches) {
     return !fb_cpu.fetches_ahead ? FB_REACH_NEAR
            : caches > 8          ? FB_REACH_FAR
@@ -68,15 +68,37 @@ static void add_dots(const fb_kernel_set *set, fb_dots *dots) {
         (set->add_long_dots && is_long(dots) ? set->add_long_dots : set->add_dots)(dots);
 }
 
+/* Tiles widen them once for each pass, which beats widening them into scratch if the passes are few. */
+static bool takes_16_bits_in_place(const fb_worker *worker, int rows, int cols) {
+    const fb_view *a = &worker->product->a;
+    return (a->type == FB_BFLOAT16 || a->type == FB_FLOAT16) && !a->swapped && a->col_stride == 2 &&
+           a->row_stride % 2 == 0 && cols <= 2 * worker->set->dot_width &&
+           suits_rows_in_fours(worker->product, rows, cols);
+}
+
 static void add_piece(const fb_worker *worker, fb_window window, fb_runs columns, float *sums, int width) {
     const fb_product *product = worker->product;
-    const double caches = 4.0 * (double)product->a.rows * (double)product->b->k / (double)fb_cpu.l2_bytes;
+    const fb_view *view = &product->a;
+    const double caches = 4.0 * (double)view->rows * (double)view->cols / (double)fb_cpu.l2_bytes;
     const bool is_far = caches > (fb_cpu.fetches_ahead ? 8 : 1);
+    if (takes_16_bits_in_place(worker, window.rows, columns.count)) {
+        worker->set->add_dots(
+            &(fb_dots){.many = {NULL, (ptrdiff_t)(view->row_stride / 2), width, window.rows},
+                       .few = columns,
+                       .type = view->type,
+                       .codes = fb_view_at(view, window.row, window.col),
+                       .sums = sums,
+                       .depth = window.cols,
+                       .reach = reach_for(caches),
+                       .is_far = is_far});
+        return;
+    }
     while (window.rows > 0) {
         const fb_runs a = load_rows(worker, window, width);
         const bool is_tall = suits_rows_in_fours(product, a.count, columns.count);
         fb_dots dots = {.many = is_tall ? a : columns,
                         .few = is_tall ? columns : a,
+                        .type = FB_FLOAT32,
                         .sums = sums,
                         .depth = window.cols,
                         .reach = reach_for(caches),

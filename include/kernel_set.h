@@ -241,8 +241,8 @@ typedef struct {
     int piece;
 } fb_streams;
 
-/* How far ahead the runs are prefetched, by sets that load whole lines. A far reach goes on into the next
- * run. */
+/* How far ahead the runs are prefetched, by sets that load whole lines or if they have 16 bits. A far reach
+ * goes on into the next run. */
 typedef enum { FB_REACH_NONE, FB_REACH_NEAR, FB_REACH_FAR } fb_reach;
 
 /* Adds to the sums the dot product of every run of `many` with every run of `few`; `depth` is at least 16.
@@ -250,6 +250,8 @@ typedef enum { FB_REACH_NONE, FB_REACH_NEAR, FB_REACH_FAR } fb_reach;
  * last lanes. Then the lanes are added in a fixed tree. */
 typedef struct {
     fb_runs many, few;
+    fb_type type;      /* of `many`; only add_dots takes others than float32 */
+    const void *codes; /* for 16 bits, in place of its `data`. Its stride is then in those elements. */
     float *sums;
     int depth;
     fb_reach reach;
@@ -333,6 +335,7 @@ struct fb_kernel_set {
      * NULL unless the set's tiles are narrow, and it has been seen to gain. */
     void (*multiply_spread)(const fb_plain *plain, fb_streams *streams);
     fb_amx_kernels amx; /* NULL in the other sets */
+    int dot_width;      /* how many runs of `few` it takes in each pass over `many` */
     void (*add_dots)(const fb_dots *dots);
     /* The same for each FB_DOTS_PIECE in turn; several need a multiple of four runs of `many`. NULL unless
      * the set has few registers. */

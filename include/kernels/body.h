@@ -169,6 +169,7 @@ const fb_kernel_set SET = {
     .without_tables = &SET_WITHOUT_TABLES,
 #else
     .multiply_stack = multiply_F32_stack,
+    .add_dots = add_dots,
     .plain = {multiply_plain, multiply_plain_blocks},
 #ifdef QUAD_ROWS
     .multiply_quads = multiply_quads,
@@ -190,6 +191,7 @@ const fb_kernel_set SET = {
 #ifdef HAS_MASKS
     .has_masks = true,
 #endif
+    .dot_width = DOT_WIDTH,
     .tile_rows = TILE_ROWS,
     .tile_panels = {0, TILE_PANELS(1), TILE_PANELS(2), TILE_PANELS(3), TILE_PANELS(4), TILE_PANELS(5), TILE_PANELS(6),
                     TILE_PANELS(7), TILE_PANELS(8)},
@@ -213,7 +215,6 @@ const fb_kernel_set SET = {
         [FB_DECODE_DOT_TABLE] = {WIDENING_KERNELS_OF(DOT_TABLE)},
 #endif
     },
-    .add_dots = add_dots,
     .finish = finish,
     .narrow_result = narrow_result,
     .decode = decode,

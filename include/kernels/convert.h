@@ -1,5 +1,13 @@
 /* Runs of floats to codes and back. */
 
+/* The CPU widens float16 more quickly, but keeps a NaN's payload. */
+FB_INLINE vec load_as_floats(code_kind kind, const code_limits *limits, const char *source) {
+    if (kind != AS_FLOAT16)
+        return codes_to_floats(kind, limits, load_lanes(kind_size(kind), source, 16));
+    const vec x = vec_load_float16(source), magnitude = vec_abs(x);
+    return vec_or(vec_min_bits(magnitude, vec_splat_bits(FB_NAN_BITS)), vec_sub_bits(x, magnitude));
+}
+
 /* The last vector overlaps the one before it, if there is one. */
 FB_INLINE void decode_as(code_kind kind, code_limits limits, const char *source, int64_t count,
                          uintptr_t ahead, float *target) {
@@ -8,8 +16,7 @@ FB_INLINE void decode_as(code_kind kind, code_limits limits, const char *source,
     for (int64_t first = 0; first < last; first += 16) {
         if (ahead)
             prefetch((uintptr_t)(source + first * size) + ahead);
-        vec_store(target + first,
-                  codes_to_floats(kind, &limits, load_lanes(size, source + first * size, 16)));
+        vec_store(target + first, load_as_floats(kind, &limits, source + first * size));
     }
     if (count)
         store_lanes(4, target + last, count,

@@ -3,37 +3,51 @@
 /* How many runs of `few` go with four of `many`, for as many sums as the tallest tile has. */
 enum { DOT_WIDTH = TILE_PANELS(TILE_ROWS) > 1 ? TILE_ROWS * TILE_PANELS(TILE_ROWS) / 4 : 1 };
 
-enum { NEAR_FLOATS = 128, FAR_FLOATS = 512 }; /* see fb_reach */
+enum { NEAR_BYTES = 512, FAR_BYTES = 2048 }; /* see fb_reach */
 
-/* The four runs that are read at once. */
+/* The four runs that are read at once. Their `kind` is a constant wherever it is a parameter. */
 typedef struct {
-    const float *r0, *r1, *r2, *r3;
+    const void *r0, *r1, *r2, *r3;
 } dot_runs;
+
+FB_INLINE const void *run_at(code_kind kind, const void *run, ptrdiff_t k) {
+    return (const char *)run + k * kind_size(kind);
+}
 
 /* How far the sums of the others are from those of the first. */
 typedef struct {
     ptrdiff_t r1, r2, r3;
 } dot_places;
 
-FB_INLINE vec dot_operand(bool is_tail, vec mask, bool is_shared, const float *floats) {
-    return is_tail ? vec_and(vec_load(floats), mask) : load_operand(is_shared, floats);
+FB_INLINE vec dot_operand(code_kind kind, bool is_tail, vec mask, bool is_shared, const void *run,
+                          ptrdiff_t k) {
+    const void *source = run_at(kind, run, k);
+    const vec x = kind == AS_BFLOAT16  ? vec_shift_left(vec_load_u16(source), 16)
+                  : kind == AS_FLOAT16 ? vec_load_float16(source)
+                                       : load_operand(is_shared && !is_tail, source);
+    return is_tail ? vec_and(x, mask) : x;
+}
+
+FB_INLINE void add_dot_run(int run, bool is_tail, vec mask, const tile_row *x, fb_runs few, ptrdiff_t k,
+                           tile_row *c) {
+    add_products(x, dot_operand(AS_FLOAT32, is_tail, mask, false, few.data + run * few.stride, k), c);
 }
 
 /* The tail overlaps the step before it, and `mask` clears the lanes that were counted there. */
-FB_INLINE void add_dot_step(int count, bool is_tail, vec mask, dot_runs a, fb_runs few, ptrdiff_t k,
-                            tile_sums *c) {
+FB_INLINE void add_dot_step(code_kind kind, int count, bool is_tail, vec mask, dot_runs a, fb_runs few,
+                            ptrdiff_t k, tile_sums *c) {
     tile_row x;
-    x.p0 = dot_operand(is_tail, mask, count > 1, a.r0 + k);
-    x.p1 = dot_operand(is_tail, mask, count > 1, a.r1 + k);
-    x.p2 = dot_operand(is_tail, mask, count > 1, a.r2 + k);
-    x.p3 = dot_operand(is_tail, mask, count > 1, a.r3 + k);
+    x.p0 = dot_operand(kind, is_tail, mask, count > 1, a.r0, k);
+    x.p1 = dot_operand(kind, is_tail, mask, count > 1, a.r1, k);
+    x.p2 = dot_operand(kind, is_tail, mask, count > 1, a.r2, k);
+    x.p3 = dot_operand(kind, is_tail, mask, count > 1, a.r3, k);
     /* clang-format off */
-    add_products(&x, dot_operand(is_tail, mask, false, few.data + k), &c->r0);
-    if (count > 1) add_products(&x, dot_operand(is_tail, mask, false, few.data + few.stride + k), &c->r1);
-    if (count > 2) add_products(&x, dot_operand(is_tail, mask, false, few.data + 2 * few.stride + k), &c->r2);
-    if (count > 3) add_products(&x, dot_operand(is_tail, mask, false, few.data + 3 * few.stride + k), &c->r3);
-    if (count > 4) add_products(&x, dot_operand(is_tail, mask, false, few.data + 4 * few.stride + k), &c->r4);
-    if (count > 5) add_products(&x, dot_operand(is_tail, mask, false, few.data + 5 * few.stride + k), &c->r5);
+    add_dot_run(0, is_tail, mask, &x, few, k, &c->r0);
+    if (count > 1) add_dot_run(1, is_tail, mask, &x, few, k, &c->r1);
+    if (count > 2) add_dot_run(2, is_tail, mask, &x, few, k, &c->r2);
+    if (count > 3) add_dot_run(3, is_tail, mask, &x, few, k, &c->r3);
+    if (count > 4) add_dot_run(4, is_tail, mask, &x, few, k, &c->r4);
+    if (count > 5) add_dot_run(5, is_tail, mask, &x, few, k, &c->r5);
     /* clang-format on */
 }
 
@@ -55,44 +69,45 @@ FB_INLINE void add_totals(const tile_row *c, dot_places at, float *sums) {
 }
 
 /* Takes the whole steps from `k` up to `end`, and returns where it stopped. It prefetches each run `ahead`
- * floats on, since rows seldom start on a line, and a load that spans two is slow unless both are in L1. */
-FB_INLINE ptrdiff_t add_prefetched_steps(int count, fb_runs few, dot_runs a, ptrdiff_t k, ptrdiff_t end,
-                                         ptrdiff_t ahead, uintptr_t next, tile_sums *c) {
+ * bytes on, since rows seldom start on a line, and a load that spans two is slow unless both are in L1. */
+FB_INLINE ptrdiff_t add_prefetched_steps(code_kind kind, int count, fb_runs few, dot_runs a, ptrdiff_t k,
+                                         ptrdiff_t end, ptrdiff_t ahead, uintptr_t next, tile_sums *c) {
     for (; k + 16 <= end; k += 16) {
-        const uintptr_t offset = (uintptr_t)(k + ahead) * sizeof(float);
+        const uintptr_t offset = (uintptr_t)(k * kind_size(kind) + ahead);
         prefetch((uintptr_t)a.r0 + offset);
         prefetch((uintptr_t)a.r1 + offset);
         prefetch((uintptr_t)a.r2 + offset);
         prefetch((uintptr_t)a.r3 + offset);
         if (count > 2 && next) {
-            prefetch_to_l2((uintptr_t)(a.r0 + k) + next);
-            prefetch_to_l2((uintptr_t)(a.r2 + k) + next);
+            prefetch_to_l2((uintptr_t)run_at(kind, a.r0, k) + next);
+            prefetch_to_l2((uintptr_t)run_at(kind, a.r2, k) + next);
         }
-        add_dot_step(count, false, vec_splat(0), a, few, k, c);
+        add_dot_step(kind, count, false, vec_splat(0), a, few, k, c);
     }
     return k;
 }
 
 /* `next` is 0, or how far beyond the first and third run lies what is prefetched for later tiles. */
-FB_INLINE void dot_tile(int count, const fb_dots *d, fb_runs few, vec mask, dot_runs a, uintptr_t next,
-                        dot_places at, float *sums) {
-    const ptrdiff_t depth = d->depth, gap = d->many.stride - depth;
+FB_INLINE void dot_tile(code_kind kind, int count, const fb_dots *d, fb_runs few, vec mask, dot_runs a,
+                        uintptr_t next, dot_places at, float *sums) {
+    const ptrdiff_t depth = d->depth, size = kind_size(kind), gap = (d->many.stride - depth) * size;
     tile_sums c;
     tile_clear(&c);
+    const bool prefetches = LOADS_WHOLE_LINES || kind != AS_FLOAT32;
     ptrdiff_t k = 0;
-    if (LOADS_WHOLE_LINES && d->reach == FB_REACH_NEAR) {
-        k = add_prefetched_steps(count, few, a, k, depth, NEAR_FLOATS, next, &c);
-    } else if (LOADS_WHOLE_LINES && d->reach == FB_REACH_FAR) {
+    if (prefetches && d->reach == FB_REACH_NEAR) {
+        k = add_prefetched_steps(kind, count, few, a, k, depth, NEAR_BYTES, next, &c);
+    } else if (prefetches && d->reach == FB_REACH_FAR) {
         if (gap)
-            k = add_prefetched_steps(count, few, a, k, depth - FAR_FLOATS, FAR_FLOATS, next, &c);
-        k = add_prefetched_steps(count, few, a, k, depth, FAR_FLOATS + gap, next, &c);
+            k = add_prefetched_steps(kind, count, few, a, k, depth - FAR_BYTES / size, FAR_BYTES, next, &c);
+        k = add_prefetched_steps(kind, count, few, a, k, depth, FAR_BYTES + gap, next, &c);
     } else {
         do
-            add_dot_step(count, false, mask, a, few, k, &c);
+            add_dot_step(kind, count, false, mask, a, few, k, &c);
         while ((k += 16) + 16 <= depth);
     }
     if (k < depth)
-        add_dot_step(count, true, mask, a, few, depth - 16, &c);
+        add_dot_step(kind, count, true, mask, a, few, depth - 16, &c);
 
     /* clang-format off */
     add_totals(&c.r0, at, sums);
@@ -104,53 +119,75 @@ FB_INLINE void dot_tile(int count, const fb_dots *d, fb_runs few, vec mask, dot_
     /* clang-format on */
 }
 
+#ifndef HAS_TABLE /* such a set borrows the rest */
+
 /* One pass over `many`, with the runs of `few` that a tile has room for. Each of `many` is the first of a
  * tile's four, and the others are so many `runs` further. */
-FB_INLINE void dot_pass(int count, const fb_dots *dots, dot_places runs, uintptr_t next) {
+FB_INLINE void dot_pass(code_kind kind, int count, const fb_dots *dots, dot_places runs, uintptr_t next) {
     if (count > DOT_WIDTH)
         return;
     fb_dots d = *dots; /* a copy, which no store can alias */
     const ptrdiff_t stride = d.many.stride, sums_stride = d.many.sums_stride;
     const dot_places at = {runs.r1 * sums_stride, runs.r2 * sums_stride, runs.r3 * sums_stride};
     const vec mask = tail_mask(d.depth);
-    for (const float *r0 = d.many.data; d.many.count--; r0 += stride, d.sums += sums_stride) {
-        const dot_runs a = {r0, r0 + runs.r1 * stride, r0 + runs.r2 * stride, r0 + runs.r3 * stride};
-        dot_tile(count, &d, d.few, mask, a, next, at, d.sums);
+    const void *r0 = kind == AS_FLOAT32 ? (const void *)d.many.data : d.codes;
+    for (; d.many.count--; r0 = run_at(kind, r0, stride), d.sums += sums_stride) {
+        const dot_runs a = {r0, run_at(kind, r0, runs.r1 * stride), run_at(kind, r0, runs.r2 * stride),
+                            run_at(kind, r0, runs.r3 * stride)};
+        dot_tile(kind, count, &d, d.few, mask, a, next, at, d.sums);
     }
 }
 
-static void multiply_dots(const fb_dots *dots, dot_places runs, uintptr_t next) {
+FB_INLINE void dots_of(code_kind kind, const fb_dots *dots, dot_places runs, uintptr_t next) {
     /* clang-format off */
     switch (dots->few.count) {
-    case 1: dot_pass(1, dots, runs, next); break;
-    case 2: dot_pass(2, dots, runs, next); break;
-    case 3: dot_pass(3, dots, runs, next); break;
-    case 4: dot_pass(4, dots, runs, next); break;
-    case 5: dot_pass(5, dots, runs, next); break;
-    default: dot_pass(6, dots, runs, next); break;
+    case 1: dot_pass(kind, 1, dots, runs, next); break;
+    case 2: dot_pass(kind, 2, dots, runs, next); break;
+    case 3: dot_pass(kind, 3, dots, runs, next); break;
+    case 4: dot_pass(kind, 4, dots, runs, next); break;
+    case 5: dot_pass(kind, 5, dots, runs, next); break;
+    default: dot_pass(kind, 6, dots, runs, next); break;
     }
     /* clang-format on */
 }
 
 /* Takes runs `first`, `first + apart` and so on of `many`, or its last in place of any beyond that, and then
  * moves each on by a run, for `turns` in all. Several passes take as many runs at once as stay in L1. */
-static void add_dots_in_fours(const fb_dots *d, int first, int apart, int turns) {
+FB_INLINE void dots_in_fours(code_kind kind, const fb_dots *d, int first, int apart, int turns) {
     const int last = d->many.count - 1 - first, passes = (d->few.count - 1) / DOT_WIDTH + 1;
     const dot_places runs = {fb_min(apart, last), fb_min(2 * apart, last), fb_min(3 * apart, last)};
     const int width = d->few.count / passes, wider_passes = d->few.count % passes;
     const int at_once = passes == 1 ? turns : (int)fb_ceil_div(2 * FB_CHUNK, d->depth);
-    const uintptr_t run_bytes = d->is_far && passes > 1 ? (uintptr_t)d->many.stride * sizeof(float) : 0;
+    const uintptr_t run_bytes = d->is_far && passes > 1 ? (uintptr_t)d->many.stride * kind_size(kind) : 0;
     fb_dots part = *d;
     for (int run = first; run < first + turns; run += at_once) {
-        part.many.data = d->many.data + run * d->many.stride;
+        if (kind == AS_FLOAT32)
+            part.many.data = d->many.data + run * d->many.stride;
+        else
+            part.codes = run_at(kind, d->codes, run * d->many.stride);
         part.many.count = (int)fb_min(at_once, first + turns - run);
         for (int pass = 0, done = 0; pass < passes; pass++, done += part.few.count) {
             part.few.data = d->few.data + done * d->few.stride;
             part.few.count = width + (pass < wider_passes);
             part.sums = d->sums + run * d->many.sums_stride + done * d->few.sums_stride;
-            multiply_dots(&part, runs, (uintptr_t)(at_once + pass % 2 * runs.r1) * run_bytes);
+            dots_of(kind, &part, runs, (uintptr_t)(at_once + pass % 2 * runs.r1) * run_bytes);
         }
     }
+}
+
+static FB_NEVER_INLINE void multiply_float_dots(const fb_dots *d, int first, int apart, int turns) {
+    dots_in_fours(AS_FLOAT32, d, first, apart, turns);
+}
+
+static FB_NEVER_INLINE void multiply_16_bit_dots(const fb_dots *d, int first, int apart, int turns) {
+    if (d->type == FB_BFLOAT16)
+        dots_in_fours(AS_BFLOAT16, d, first, apart, turns);
+    else
+        dots_in_fours(AS_FLOAT16, d, first, apart, turns);
+}
+
+FB_INLINE void add_dots_in_fours(const fb_dots *d, int first, int apart, int turns) {
+    (d->type == FB_FLOAT32 ? multiply_float_dots : multiply_16_bit_dots)(d, first, apart, turns);
 }
 
 /* The runs beyond the last whole four. */
@@ -166,3 +203,5 @@ static void add_dots(const fb_dots *dots) {
         add_dots_in_fours(dots, 0, quarter, quarter);
     add_odd_dots(dots);
 }
+
+#endif

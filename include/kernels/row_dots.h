@@ -75,8 +75,8 @@ FB_INLINE void row_dots(fb_decoder decoder, const fb_row_dots *d, float totals[4
     const fb_runs row = {.data = d->a + d->steps * FB_STEP * FB_PANEL};
     int k = 0;
     for (; k + 16 <= d->rest_depth; k += 16)
-        add_dot_step(1, false, vec_splat(0), columns, row, k, &c);
+        add_dot_step(AS_FLOAT32, 1, false, vec_splat(0), columns, row, k, &c);
     if (k < d->rest_depth)
-        add_dot_step(1, true, tail_mask(d->rest_depth), columns, row, d->rest_depth - 16, &c);
+        add_dot_step(AS_FLOAT32, 1, true, tail_mask(d->rest_depth), columns, row, d->rest_depth - 16, &c);
     vec_sum_lanes(c.r0.p0, c.r0.p1, c.r0.p2, c.r0.p3, totals);
 }

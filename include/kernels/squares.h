@@ -13,12 +13,12 @@ typedef struct {
 /* The first two runs by the last two. That takes fewer loads than four by one, and half as many from the
  * activations, which are seldom aligned. */
 FB_INLINE void add_square_step(bool is_tail, vec mask, dot_runs runs, ptrdiff_t k, tile_row *c) {
-    const vec x0 = dot_operand(is_tail, mask, true, runs.r0 + k),
-              x1 = dot_operand(is_tail, mask, true, runs.r1 + k);
-    const vec w0 = dot_operand(is_tail, mask, true, runs.r2 + k);
+    const vec x0 = dot_operand(AS_FLOAT32, is_tail, mask, true, runs.r0, k),
+              x1 = dot_operand(AS_FLOAT32, is_tail, mask, true, runs.r1, k);
+    const vec w0 = dot_operand(AS_FLOAT32, is_tail, mask, true, runs.r2, k);
     c->p0 = vec_fma(x0, w0, c->p0);
     c->p1 = vec_fma(x1, w0, c->p1);
-    const vec w1 = dot_operand(is_tail, mask, true, runs.r3 + k);
+    const vec w1 = dot_operand(AS_FLOAT32, is_tail, mask, true, runs.r3, k);
     c->p2 = vec_fma(x0, w1, c->p2);
     c->p3 = vec_fma(x1, w1, c->p3);
 }
@@ -29,7 +29,7 @@ FB_INLINE void add_stretch_step(bool is_square, bool is_tail, vec mask, dot_runs
     if (is_square)
         add_square_step(is_tail, mask, runs, k, &c->r0);
     else
-        add_dot_step(1, is_tail, mask, runs, (fb_runs){.data = lone}, k, c);
+        add_dot_step(AS_FLOAT32, 1, is_tail, mask, runs, (fb_runs){.data = lone}, k, c);
 }
 
 /* Within a piece, the chains wait in `kept` from one stretch to the next. Unless `ahead` is 0, it prefetches
