@@ -58,6 +58,12 @@ BREAKAGES = [
         "robustness/test_storing_results.py::test_a_bias_alone_is_added_to_the_finished_sums",
     ),
     Breakage(
+        "the plain kernel's blocks share the first scale",
+        "sums->scales.data += sums->scales.row_stride",
+        "0",
+        "robustness/test_few_columns.py::test_blocks_in_tiles_of_every_size_stay_within_out",
+    ),
+    Breakage(
         "a stack starts each tile from the first one's sums",
         "rows * tile->addend.stride",
         "0",

@@ -11,6 +11,7 @@
 enum { MOST_FLOATS = 1 << 20, MOST_WORK = 1 << 24, MOST_GAP = 3, TUNINGS_PER_SHAPE = 4 };
 
 static float noise[4 * MOST_FLOATS], expected[4 * MOST_FLOATS], actual[4 * MOST_FLOATS];
+static uint16_t halves[4 * MOST_FLOATS]; /* finite in either type */
 
 static int below(int limit) {
     static uint64_t state = 1;
@@ -87,6 +88,12 @@ static void check_shape(const fb_kernel_set *own, int m, int n, int k) {
                           .activation = (fb_activation)(has_epilogue * below(FB_SILU + 1)),
                           .allow_bfloat16 = !below(4),
                           .threads = 1};
+    if (!below(4)) {
+        product.a.data = (char *)(halves + below(32));
+        product.a.type = below(2) ? FB_BFLOAT16 : FB_FLOAT16;
+        product.a.row_stride /= 2;
+        product.a.col_stride /= 2;
+    }
     if (!has_epilogue && !below(4)) {
         product.out.type = FB_BFLOAT16;
         product.out.row_stride /= 2;
@@ -116,8 +123,10 @@ static void check_shape(const fb_kernel_set *own, int m, int n, int k) {
 int main(int count, char **arguments) {
     require(count == 2, "one argument");
     fb_init();
-    for (size_t index = 0; index < sizeof noise / sizeof *noise; index++)
+    for (size_t index = 0; index < sizeof noise / sizeof *noise; index++) {
         noise[index] = (float)below(1 << 24) / (1 << 23) - 1;
+        halves[index] = (uint16_t)(fb_bits_of(noise[index]) >> 16);
+    }
     const fb_kernel_set *set;
     for (int index = 0; (set = fb_available_set(index)); index++) {
         int shapes = 0;

@@ -102,6 +102,32 @@ def test_the_plain_kernel_and_the_tiles_give_the_same_bits(rng, kind, n, k):
         assert_same_bits(multiply(same_a, packed, out_dtype="bfloat16"), one_by_one.astype(a.dtype))
 
 
+@every_kind
+@pytest.mark.parametrize("name", WIDE)
+def test_many_long_rows_are_rounded_within_their_array(rng, kind, name):
+    """The tiles do that themselves, in pieces of 32 k, if there are few columns."""
+    shapes = [(12, 2049), (16, 2080), (25, 257), (32, 287), (47, 513), (64, 545), (65, 289), (250, 320)]
+    for (n, k), m, end in zip(shapes, range(64, 80, 2), itertools.cycle(["first", "last"])):
+        packed, weights = exact_weights(rng, (k, n), kind)
+        a = against_guard_page(small_integers(rng, (m + n % 2, k), name), end)
+        bias, exact = small_integers(rng, n), wide(a) @ weights
+        assert_array_equal(multiply(a[:1], packed), exact[:1])  # the weights then count as cached
+        out = against_guard_page(np.zeros(exact.shape, dtype_of(name)), end, writable=True)
+        assert_same_values(multiply(a, packed, bias=bias, out=out), (exact + bias).astype(out.dtype))
+        assert_array_equal(multiply(a[::-1], packed), exact[::-1], f"{n}x{k}")
+
+
+@every_kind
+@pytest.mark.parametrize("name", WIDE)
+def test_rows_that_the_tiles_round_have_the_same_bits_as_alone(rng, kind, name):
+    for n, k in [(14, 2101), (70, 601)]:
+        a = rng.standard_normal((140, k)).astype(dtype_of(name))
+        a[7, 0] = a[20, -1] = np.inf  # which the row before or after must not read
+        packed = fb.pack(rng.standard_normal((k, n)), kind[0], block=kind[1])
+        rows = [0, 6, 7, 11, 21, 77, 139]
+        assert_same_values(multiply(a, packed)[rows], np.stack([multiply(a[row], packed) for row in rows]))
+
+
 @pytest.mark.parametrize("special", [np.nan, 1e-39])
 def test_a_lone_nan_or_subnormal_in_a_bfloat16_result_is_rounded_as_any_other(special):
     for m, n, column in itertools.product([1, 13], [30, 100], [0, 17, -1]):

@@ -48,6 +48,31 @@ def test_sums_keep_the_stated_order(simd_isa, rng, n, k, block):
     assert_same_bits(a @ packed, product_in_order(a, packed.codes(), packed.scale, packed.block))
 
 
+@pytest.mark.parametrize("block", [(32, 1), (96, 40)], ids=str)
+def test_blocks_in_tiles_of_every_size_stay_within_out(isa, rng, block):
+    """A short K takes the plain kernel, which adds a bias to the first chunk itself."""
+    for n, k in itertools.product([13, 32, 40, 61, 64, 130], [block[0] + 1, 3 * block[0]]):
+        packed, weights = exact_weights(rng, (k, n), ("float8_e4m3fn", block))
+        a, bias = small_integers(rng, (136, k)), small_integers(rng, n)
+        exact = wide(a) @ weights
+        for m in range(130, 137):
+            frame = np.full((m + 1, n + 1), 0.5, np.float32)
+            expected = frame.copy()
+            expected[:m, :n] = exact[:m] + bias * (m % 2)
+            fb.packed_gemm(a[:m], packed, bias=bias if m % 2 else None, out=frame[:m, :n])
+            assert_array_equal(frame, expected, err_msg=f"{m}x{n}x{k}")
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16"])
+@pytest.mark.parametrize("end", ["first", "last"])
+def test_a_narrow_matrix_reads_16_bit_rows_within_their_array(isa, rng, name, end):
+    for n, (m, k) in itertools.product(range(1, 11), [(4, 256), (13, 301), (22, 2070)]):
+        packed = fb.pack(rng.standard_normal((k, n)))
+        a = against_guard_page(rng.standard_normal((m, k)).astype(dtype_of(name)), end)
+        for rows in (a, a[::-2]):
+            assert_same_bits(fb.packed_gemm(rows, packed), fb.packed_gemm(rows.astype(np.float32), packed))
+
+
 def test_blocks_whose_sum_underflows_to_minus_zero_give_plus_zero(isa):
     """They are added to a total that starts at +0."""
     codes, scale = np.ones((64, 3), dtype_of("float8_e4m3fn")), np.full((2, 3), 2.0**-100, np.float32)
