@@ -50,10 +50,12 @@ class Loop(NamedTuple):
 
     @property
     def spills(self):
-        """Stores, apart from those of staged halves, of a widening tile's operands, and of shallow sums."""
+        """Stores, apart from those of staged halves, of widened or paired operands, and of shallow sums."""
         stores = self.count(STORE)
         if self.decoder in ("shallow", "plain"):  # the first may be inlined in the second
             stores -= self.count(X86_STORE_OFF_THE_STACK)
+        if self.decoder == "pairing" and self.count("prefetch"):
+            stores -= 1
         follows_in_relay = self.decoder.endswith("_in_relay") and not self.count(r"v?p?and")
         if "_HALF" in self.decoder and not follows_in_relay:  # each store serves two conversions
             stores -= self.count(CONVERSION_FROM_MEMORY) // 2

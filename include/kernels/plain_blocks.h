@@ -38,7 +38,7 @@ FB_INLINE void end_block(int rows, int panels, int last_cols, block_sums *sums, 
 FB_INLINE void end_last_block(int rows, int panels, int last_cols, int row, int panel, const fb_plain *p,
                               const block_sums *sums, const tile_sums *c) {
     const fb_rows to = {row_at(p->sums, row, panel), p->sums.stride};
-    folding f = start_folding(panels, 0, 1, &sums->scales, 0, sums->partial, to);
+    folding f = start_folding(panels, 0, 1, &sums->scales, 0, sums->from, to);
     f.last_cols = last_cols;
     f.has_total = true;
     f.total = (fb_rows){row_at(p->addend, row, panel), p->addend.stride};
