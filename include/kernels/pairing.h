@@ -65,7 +65,6 @@ FB_INLINE void end_pairing_tile(int panels, int row, const fb_plain *p, const bl
                                 const tile_sums *c) {
     fb_plain tile = *p;
     fb_skip_rows(&tile, row);
-    tile.cols = (int)fb_min(p->cols, panels * FB_PANEL);
     if (p->block)
         end_last_block(TILE_ROWS, panels, last_columns(panels, tile.cols), 0, 0, &tile, blocks, c);
     else
@@ -114,20 +113,21 @@ static void multiply_paired(const fb_plain *p, int rows, int panel, const float 
 static void multiply_pairing(const fb_plain *plain) {
     FB_CACHE_ALIGNED float pairs[PAIRING_ROWS * PAIRS_STRIDE];
     fb_plain p = *plain;
-    const int rows = p.cols > FB_PANEL ? TILE_ROWS : PAIRING_ROWS, width = TILE_PANELS(TILE_ROWS);
+    const int rows = p.cols > FB_PANEL ? TILE_ROWS : PAIRING_ROWS;
+    const int panels = ends_in_five(p.cols) ? 3 : (int)fb_min(fb_ceil_div(p.cols, FB_PANEL), 4);
     for (; p.rows >= rows; fb_skip_rows(&p, rows)) {
         if (p.unpaired.cols % PAIRING_PIECE)
             pair_rest(&p.unpaired, rows, p.unpaired.cols & -PAIRING_PIECE, pairs);
         /* clang-format off */
-        switch ((p.cols - 1) / FB_PANEL) {
-        case 0: pairing_tile(1, &p, pairs); break;
-        case 1: pairing_tile(2, &p, pairs); break;
-        case 2: pairing_tile(3, &p, pairs); break;
-        default: pairing_tile(width, &p, pairs); break;
+        switch (panels) {
+        case 1: pairing_tile(1, &p, pairs); break;
+        case 2: pairing_tile(2, &p, pairs); break;
+        case 3: pairing_tile(3, &p, pairs); break;
+        default: pairing_tile(4, &p, pairs); break;
         }
         /* clang-format on */
-        if (p.cols > width * FB_PANEL)
-            multiply_paired(&p, rows, width, pairs);
+        if (p.cols > panels * FB_PANEL)
+            multiply_paired(&p, rows, panels, pairs);
     }
     if (p.rows) {
         pair_rest(&p.unpaired, p.rows, 0, pairs);

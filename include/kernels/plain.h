@@ -2,7 +2,10 @@
  * and loops over the tiles itself, so a tile costs little more than its FMAs. */
 
 /* Of a tile at the edge, for store_columns; never 0. */
-FB_INLINE int last_columns(int panels, int cols) { return (int)fb_max(cols - (panels - 1) * FB_PANEL, 1); }
+FB_INLINE int last_columns(int panels, int cols) {
+    const int64_t left = fb_max(cols - (panels - 1) * FB_PANEL, 1);
+    return (int)(is_dot(PLAIN_DECODER) ? fb_min(left, FB_PANEL) : left);
+}
 
 FB_INLINE void end_plain_tile(int rows, int panels, bool is_edge, const fb_plain *p, const tile_sums *c) {
     const int last_cols = is_edge ? last_columns(panels, p->cols) : 0;
@@ -43,7 +46,12 @@ FB_INLINE void plain_tile(int rows, int panels, bool is_edge, bool is_far, fb_pl
     fb_skip_panels(p, panels);
 }
 
-FB_INLINE bool is_before_edge(const fb_plain *p) { return p->cols > MOST_EDGE_COLS; }
+/* A tile of one panel would wait for the dot instructions, so they take the last five as three and two. */
+FB_INLINE bool ends_in_five(int cols) { return is_dot(PLAIN_DECODER) && (cols - 1) / FB_PANEL == 4; }
+
+FB_INLINE bool is_before_edge(const fb_plain *p) {
+    return p->cols > MOST_EDGE_COLS && !ends_in_five(p->cols);
+}
 
 FB_INLINE void plain_rows(int rows, bool is_far, fb_plain p) {
     if (rows > TILE_ROWS)
@@ -54,7 +62,7 @@ FB_INLINE void plain_rows(int rows, bool is_far, fb_plain p) {
     while (is_before_edge(&p))
         plain_tile(rows, width, false, false, &p);
     /* clang-format off */
-    if (width > 3 && p.cols > 3 * FB_PANEL) plain_tile(rows, 4, true, is_far, &p);
+    if (width > 3 && p.cols > 3 * FB_PANEL && !ends_in_five(p.cols)) plain_tile(rows, 4, true, is_far, &p);
     if (width > 2 && p.cols > 2 * FB_PANEL) plain_tile(rows, 3, true, is_far, &p);
     if (width > 1 && p.cols > FB_PANEL) plain_tile(rows, 2, true, is_far, &p);
     if (MOST_EDGE_COLS > 0 && p.cols > 0) plain_tile(rows, 1, true, is_far, &p);
