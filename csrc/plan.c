@@ -96,14 +96,15 @@ void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int mo
     /* The slab gets half of L2; weights and sums stream through the rest. */
     const int64_t slab_floats = fb_min(fb_max(fb_cpu.l2_bytes / 8, 32 * 1024), FB_SLAB_FLOATS);
     const bool takes_dot = !takes_amx && fb_takes_dot(set, product);
-    plan->pairs_in_tiles = takes_dot && fb_suits_pairing_in_tiles(product, is_repeat);
+    plan->pairs_in_tiles = takes_dot && fb_suits_pairing_in_tiles(product, threads, is_repeat);
     const int height = takes_amx              ? FB_AMX_ROWS
                        : plan->pairs_in_tiles ? 2 * set->tile_rows
                                               : tile_height(set, product);
     const int64_t most_rows = most_block_rows(b, rows, slab_floats, takes_dot);
     int64_t row_blocks = fb_ceil_div(rows, fb_div(most_rows, height) * height);
     const bool mostly_writes = b->k <= MOST_WRITING_DEPTH;
-    const int64_t run_groups = mostly_writes ? fb_min(groups, FB_MAX_GROUP / FB_GROUP) : 1;
+    const int64_t run_groups =
+        mostly_writes || plan->pairs_in_tiles ? fb_min(groups, FB_MAX_GROUP / FB_GROUP) : 1;
     const int cheap_rows = takes_amx       ? CHEAP_AMX_BLOCK_ROWS
                            : mostly_writes ? SHORT_BLOCK_ROWS
                                            : CHEAP_BLOCK_ROWS;

@@ -160,12 +160,14 @@ FB_INLINE void dots_of(code_kind kind, const fb_dots *dots, dot_places runs, uin
 }
 
 /* Takes runs `first`, `first + apart` and so on of `many`, or its last in place of any beyond that, and then
- * moves each on by a run, for `turns` in all. Several passes take as many runs at once as stay in L1. */
+ * moves each on by a run, for `turns` in all. Several passes take as many runs at once as stay in L1. Runs of
+ * 16 bits are quicker to fetch again than `few` is, so they need only stay in L2. */
 FB_INLINE void dots_in_fours(code_kind kind, const fb_dots *d, int first, int apart, int turns) {
     const int last = d->many.count - 1 - first, passes = (d->few.count - 1) / DOT_WIDTH + 1;
     const dot_places runs = {fb_min(apart, last), fb_min(2 * apart, last), fb_min(3 * apart, last)};
     const int width = d->few.count / passes, wider_passes = d->few.count % passes;
-    const int at_once = passes == 1 ? turns : (int)fb_ceil_div(2 * FB_CHUNK, d->depth);
+    const int length = kind == AS_FLOAT32 ? 2 * FB_CHUNK : 8 * FB_DOTS_PIECE;
+    const int at_once = passes == 1 ? turns : (int)fb_ceil_div(length, d->depth);
     const uintptr_t run_bytes = d->is_far && passes > 1 ? (uintptr_t)d->many.stride * kind_size(kind) : 0;
     fb_dots part = *d;
     for (int run = first; run < first + turns; run += at_once) {
