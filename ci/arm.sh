@@ -27,7 +27,7 @@ enter_scratch arm
 
 copy_sources source
 CC=aarch64-linux-gnu-gcc LDSHARED="aarch64-linux-gnu-gcc -shared" _PYTHON_HOST_PLATFORM=linux-aarch64 \
-    CFLAGS="-I$ARM_PYTHON/include/python3.11" build_wheel source
+    CFLAGS="-fwrapv -I$ARM_PYTHON/include/python3.11" build_wheel source
 python "$ROOT/ci/inner_loops.py" aarch64 source/build
 python -m zipfile -e dist/*_aarch64.whl installed
 

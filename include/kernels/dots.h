@@ -36,7 +36,7 @@ FB_INLINE void add_dot_run(int run, bool is_tail, vec mask, const tile_row *x, f
 /* The tail overlaps the step before it, and `mask` clears the lanes that were counted there. */
 FB_INLINE void add_dot_step(code_kind kind, int count, bool is_tail, vec mask, dot_runs a, fb_runs few,
                             ptrdiff_t k, tile_sums *c) {
-    if (DOT_WIDTH == 1 && kind != AS_FLOAT32) { /* there is no room to widen all four first */
+    if (DOT_WIDTH == 1) { /* there is no room to load all four first */
         const vec w = dot_operand(AS_FLOAT32, is_tail, mask, true, few.data, k);
         c->r0.p0 = vec_fma(dot_operand(kind, is_tail, mask, false, a.r0, k), w, c->r0.p0);
         c->r0.p1 = vec_fma(dot_operand(kind, is_tail, mask, false, a.r1, k), w, c->r0.p1);
