@@ -97,6 +97,16 @@ bool fb_suits_plain_dots(const fb_worker *worker, int rows) {
     return b->k <= fb_min(4 * rows, FB_DOT_CHUNK) || 2 * b->n <= rows;
 }
 
+/* A tile of one panel has too few sums, and may have idle lanes. The rows must not carry a gain, since
+ * widening would apply it again. */
+bool fb_edge_suits_plain_kernel(const fb_worker *worker, int64_t cols) {
+    const fb_slab *slab = &worker->slab;
+    if (slab->is_plain || slab->window.rows < 48 || slab->route.gain || cols == worker->product->b->n)
+        return false;
+    return cols <= FB_PANEL ||
+           (!slab->is_dot && cols <= 4 * FB_MOST_QUADS && fb_quad_rows(worker->set, worker->product));
+}
+
 /* A tile of quads comes back to each line of its rows four times, but L1 has too few ways for them if they
  * lie whole pages apart. That costs more than a few idle lanes, above all if the rows are not in L2. */
 static bool is_too_crowded(const fb_product *product, int quads) {

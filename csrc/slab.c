@@ -146,6 +146,18 @@ static bool amx_suits_rows_in_place(const fb_product *product, int rows) {
            product->b->n <= (is_aligned ? 256 : 32);
 }
 
+static void choose_quads(const fb_worker *worker, fb_slab *slab) {
+    const int quad_rows = slab->is_plain && !slab->is_dot ? fb_quad_rows(worker->set, worker->product) : 0;
+    slab->takes_quads = quad_rows && slab->window.rows >= quad_rows;
+}
+
+void fb_make_plain(fb_worker *worker) {
+    fb_slab *slab = &worker->slab;
+    slab->is_plain = true;
+    choose_quads(worker, slab);
+    take_route(worker, slab, slab->route);
+}
+
 void fb_load_slab(fb_worker *worker, fb_window window) {
     fb_slab *slab = &worker->slab;
     if (slab->window.rows && slab->window.row == window.row && slab->window.col == window.col)
@@ -167,8 +179,7 @@ void fb_load_slab(fb_worker *worker, fb_window window) {
         return;
     }
     slab->is_plain = fb_suits_plain_kernel(worker, window.rows);
-    const int quad_rows = slab->is_plain ? fb_quad_rows(worker->set, worker->product) : 0;
-    slab->takes_quads = quad_rows && window.rows >= quad_rows;
+    choose_quads(worker, slab);
     const bool wants_halves = !slab->is_plain && prefers_halves(worker, window.rows);
     if (slab->is_plain || wants_halves || !try_shift(worker, slab))
         take_general_route(worker, slab);

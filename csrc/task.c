@@ -5,6 +5,21 @@ typedef char
     a_group_of_sums_fits[FB_MAX_TINY_BLOCK_ROWS * FB_MAX_GROUP * FB_PANEL <= FB_SUMS_FLOATS ? 1 : -1];
 typedef char a_tiny_slab_fits[FB_MAX_TINY_BLOCK_ROWS * (FB_TINY_SIDE + FB_PANEL) <= FB_SLAB_FLOATS ? 1 : -1];
 
+/* Takes a group through the slab, from the end of `s` on. */
+FB_INLINE void multiply_group(const fb_worker *worker, const fb_row_tiles *tiles, fb_slice s, int depth) {
+    do {
+        s.k = s.end;
+        s.end = fb_slice_end(&worker->slab, s.k, depth);
+        fb_multiply_slice(worker, tiles, &s);
+    } while (s.end < worker->slab.window.col + worker->slab.window.cols);
+}
+
+static void multiply_edge(const fb_worker *worker, const fb_row_tiles *tiles, fb_slice s) {
+    fb_worker plain = *worker;
+    fb_make_plain(&plain);
+    multiply_group(&plain, tiles, s, fb_chunk_of(&plain.slab));
+}
+
 void fb_run_task(fb_worker *worker, const fb_plan *plan, fb_task task) {
     const fb_matrix *b = worker->product->b;
     const int64_t groups = plan->split.groups, block = fb_div(task.unit, groups);
@@ -31,12 +46,11 @@ void fb_run_task(fb_worker *worker, const fb_plan *plan, fb_task task) {
             fb_multiply_spread(worker, &tiles, first, spread_groups);
         for (int64_t panel = first + spread_groups * FB_GROUP; panel < last; panel += width) {
             const fb_rows sums = fb_group_sums(worker, panel - first, width);
-            fb_slice s = {panel, (int)fb_min(width, last - panel), slab_k, slab_k, sums};
-            do {
-                s.k = s.end;
-                s.end = fb_slice_end(&worker->slab, s.k, depth);
-                fb_multiply_slice(worker, &tiles, &s);
-            } while (s.end < slab_end);
+            const fb_slice s = {panel, (int)fb_min(width, last - panel), slab_k, slab_k, sums};
+            if (s.panels <= 2 && fb_edge_suits_plain_kernel(worker, b->n - panel * FB_PANEL))
+                multiply_edge(worker, &tiles, s);
+            else
+                multiply_group(worker, &tiles, s, depth);
         }
     }
 }

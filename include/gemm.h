@@ -149,6 +149,10 @@ void fb_load_pairs(const fb_worker *worker, fb_slab *slab, int step, bool may_st
 bool fb_suits_pairing_in_tiles(const fb_product *product, int threads, bool is_repeat);
 bool fb_suits_plain_kernel(const fb_worker *worker, int rows);
 bool fb_suits_plain_dots(const fb_worker *worker, int rows);
+/* Whether it should take so many last columns of a slab that is for the tiles. */
+bool fb_edge_suits_plain_kernel(const fb_worker *worker, int64_t cols);
+/* Hands such a slab over to it. */
+void fb_make_plain(fb_worker *worker);
 
 /* How many lie beyond the last whole tile. A tile's width is a power of two. */
 FB_INLINE int fb_edge_columns(const fb_kernel_set *set, int64_t cols) {

@@ -73,6 +73,18 @@ def test_a_narrow_matrix_reads_16_bit_rows_within_their_array(isa, rng, name, en
             assert_same_bits(fb.packed_gemm(rows, packed), fb.packed_gemm(rows.astype(np.float32), packed))
 
 
+@pytest.mark.parametrize("kind", [*KINDS, ("bfloat16", None)], ids=str)
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_the_last_few_columns_of_a_wide_matrix_go_their_own_way(isa, rng, kind, precision):
+    """The longest K takes two slabs, between which their sums wait beside the others'."""
+    for n, k in [(257, 530), (272, 259), (277, 600), (67, 4300)]:
+        packed, weights = exact_weights(rng, (k, n), kind)
+        a, bias = small_integers(rng, (62, k)), small_integers(rng, n)
+        out = against_guard_page(np.zeros((62, n), np.float32), "last", writable=True)
+        fb.packed_gemm(a, packed, bias=bias, out=out, precision=precision, threads=1)
+        assert_array_equal(out, wide(a) @ weights + bias, err_msg=f"{n}x{k}")
+
+
 def test_blocks_whose_sum_underflows_to_minus_zero_give_plus_zero(isa):
     """They are added to a total that starts at +0."""
     codes, scale = np.ones((64, 3), dtype_of("float8_e4m3fn")), np.full((2, 3), 2.0**-100, np.float32)
