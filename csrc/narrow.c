@@ -68,11 +68,10 @@ static void add_dots(const fb_kernel_set *set, fb_dots *dots) {
         (set->add_long_dots && is_long(dots) ? set->add_long_dots : set->add_dots)(dots);
 }
 
-/* Tiles widen them once for each pass, which beats widening them into scratch if the passes are few. */
 static bool takes_16_bits_in_place(const fb_worker *worker, int rows, int cols) {
     const fb_view *a = &worker->product->a;
     return (a->type == FB_BFLOAT16 || a->type == FB_FLOAT16) && !a->swapped && a->col_stride == 2 &&
-           a->row_stride % 2 == 0 && cols <= 2 * worker->set->dot_width &&
+           a->row_stride % 2 == 0 && cols <= worker->set->most_16_bit_dots &&
            suits_rows_in_fours(worker->product, rows, cols);
 }
 

@@ -133,8 +133,9 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
     };
     if (worker->pairs_in_tiles) {
         const fb_view *a = &product->a;
-        rest.unpaired = (fb_unpaired){fb_view_at(a, worker->slab.window.row, s->k), (ptrdiff_t)a->row_stride,
-                                      a->type, (int)(s->end - s->k)};
+        rest.unpaired =
+            (fb_unpaired){(uintptr_t)fb_view_at(a, worker->slab.window.row, s->k), (ptrdiff_t)a->row_stride,
+                          a->type, (int)(s->end - s->k), worker->scratch->slab};
     }
     fb_aim_plain_prefetch(worker, &rest);
     if (tile->segment_count > 1) {

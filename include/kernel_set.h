@@ -174,13 +174,14 @@ typedef struct {
 
 /* Rows of float32, float16 or bfloat16, with any alignment. */
 typedef struct {
-    const char *data;
+    uintptr_t address;
     ptrdiff_t stride; /* bytes */
     fb_type type;
     int cols;
+    float *pairs; /* scratch, for a chunk of FB_PANEL rows */
 } fb_unpaired;
 
-/* One segment of dense weights, for any number of rows: sums = fma(chain, scales, addend). It reads exactly
+/* Up to a chunk of dense weights, for any number of rows: sums = fma(chain, scales, addend). It reads exactly
  * `depth` floats of each row. Unless the set has masks it may store whole panels, though the lanes beyond
  * `cols` mean nothing. If there is one panel, it stores the rows in order. */
 typedef struct {
@@ -216,7 +217,7 @@ typedef struct {
 
 FB_INLINE void fb_skip_rows(fb_plain *p, int rows) {
     p->a += rows * p->a_stride;
-    p->unpaired.data += rows * p->unpaired.stride;
+    p->unpaired.address += rows * p->unpaired.stride;
     p->addend.data += rows * p->addend.stride;
     p->sums.data += rows * p->sums.stride;
     p->result.data += rows * p->result.stride;
@@ -335,7 +336,8 @@ struct fb_kernel_set {
      * NULL unless the set's tiles are narrow, and it has been seen to gain. */
     void (*multiply_spread)(const fb_plain *plain, fb_streams *streams);
     fb_amx_kernels amx; /* NULL in the other sets */
-    int dot_width;      /* how many runs of `few` it takes in each pass over `many` */
+    /* Tiles widen 16 bits once for each pass, which beats scratch up to so many runs of `few`. */
+    int most_16_bit_dots;
     void (*add_dots)(const fb_dots *dots);
     /* The same for each FB_DOTS_PIECE in turn; several need a multiple of four runs of `many`. NULL unless
      * the set has few registers. */

@@ -191,7 +191,7 @@ const fb_kernel_set SET = {
 #ifdef HAS_MASKS
     .has_masks = true,
 #endif
-    .dot_width = DOT_WIDTH,
+    .most_16_bit_dots = WIDENS_RUNS ? 2 * DOT_WIDTH : 0,
     .tile_rows = TILE_ROWS,
     .tile_panels = {0, TILE_PANELS(1), TILE_PANELS(2), TILE_PANELS(3), TILE_PANELS(4), TILE_PANELS(5), TILE_PANELS(6),
                     TILE_PANELS(7), TILE_PANELS(8)},

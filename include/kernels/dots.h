@@ -3,6 +3,12 @@
 /* How many runs of `few` go with four of `many`, for as many sums as the tallest tile has. */
 enum { DOT_WIDTH = TILE_PANELS(TILE_ROWS) > 1 ? TILE_ROWS * TILE_PANELS(TILE_ROWS) / 4 : 1 };
 
+#ifdef ONLY_WIDENS /* such a set widens all operands into scratch */
+enum { WIDENS_RUNS = false };
+#else
+enum { WIDENS_RUNS = true };
+#endif
+
 enum { NEAR_BYTES = 512, FAR_BYTES = 2048 }; /* see fb_reach */
 
 /* The four runs that are read at once. Their `kind` is a constant wherever it is a parameter. */
@@ -197,7 +203,8 @@ static FB_NEVER_INLINE void multiply_16_bit_dots(const fb_dots *d, int first, in
 }
 
 FB_INLINE void add_dots_in_fours(const fb_dots *d, int first, int apart, int turns) {
-    (d->type == FB_FLOAT32 ? multiply_float_dots : multiply_16_bit_dots)(d, first, apart, turns);
+    (!WIDENS_RUNS || d->type == FB_FLOAT32 ? multiply_float_dots : multiply_16_bit_dots)(d, first, apart,
+                                                                                         turns);
 }
 
 /* The runs beyond the last whole four. */

@@ -83,7 +83,7 @@ FB_INLINE void prefetch_sums_row(int panels, uintptr_t address) {
     tile_prefetch_to_l2(panels, address + 63, 64);
 }
 
-/* With short blocks they are a stream of their own, which a tile of a row or two would wait for. */
+/* With short blocks they are a stream of their own, which the tiles would wait for. */
 enum { SCALE_ROWS_AHEAD = 4 };
 
 FB_INLINE void prefetch_scales(int panels, int first, int spacing, int row, const fb_tile *tile) {

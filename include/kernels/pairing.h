@@ -29,7 +29,7 @@ FB_INLINE void pair_piece(code_kind kind, int panels, int k, const fb_plain *p, 
     const ptrdiff_t next = rows * stride; /* to the next tile's rows */
     const ptrdiff_t soon = PAIRING_LEAD * size + (k + PAIRING_LEAD < cols ? 0 : next - cols * size);
     const ptrdiff_t later = p->is_far ? next : 0;
-    const char *source = p->unpaired.data + k * size;
+    const char *source = (const char *)p->unpaired.address + k * size;
     pairs += k / 2;
     for (const float *end = pairs + rows * PAIRS_STRIDE; pairs != end;
          pairs += PAIRS_STRIDE, source += stride) {
@@ -46,8 +46,8 @@ FB_INLINE void pair_piece(code_kind kind, int panels, int k, const fb_plain *p, 
 }
 
 static FB_NEVER_INLINE void pair_rest(const fb_unpaired *from, int rows, int k, float *pairs) {
-    make_pairs(from->type, from->data + k * fb_formats[from->type].size, from->stride, rows, from->cols - k,
-               0, (fb_rows){pairs + k / 2, PAIRS_STRIDE});
+    make_pairs(from->type, (const char *)from->address + k * fb_formats[from->type].size, from->stride, rows,
+               from->cols - k, 0, (fb_rows){pairs + k / 2, PAIRS_STRIDE});
 }
 
 FB_INLINE void pair_whole_piece(int panels, int k, const fb_plain *p, float *pairs, tile_pair *t) {
@@ -111,7 +111,7 @@ static void multiply_paired(const fb_plain *p, int rows, int panel, const float 
 }
 
 static void multiply_pairing(const fb_plain *plain) {
-    FB_CACHE_ALIGNED float pairs[PAIRING_ROWS * PAIRS_STRIDE];
+    float *pairs = plain->unpaired.pairs;
     fb_plain p = *plain;
     const int rows = p.cols > FB_PANEL ? TILE_ROWS : PAIRING_ROWS;
     const int panels = ends_in_five(p.cols) ? 3 : (int)fb_min(fb_ceil_div(p.cols, FB_PANEL), 4);

@@ -1,5 +1,5 @@
-/* The plain kernel; fb_plain states what it computes. It has no segments, decoding or prefetching of weights,
- * and loops over the tiles itself, so a tile costs little more than its FMAs. */
+/* The plain kernel for one segment; fb_plain states what it computes. It has no decoding or prefetching of
+ * weights, and loops over the tiles itself, so a tile costs little more than its FMAs. */
 
 /* Of a tile at the edge, for store_columns; never 0. */
 FB_INLINE int last_columns(int panels, int cols) {

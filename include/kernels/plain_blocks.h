@@ -3,6 +3,11 @@
 
 FB_INLINE void add_block(int rows, int panels, bool is_far, int length, const fb_plain *p, cursor *at,
                          tile_sums *c) {
+    if (rows < TILE_ROWS) { /* such tiles are few, so they are kept small */
+        for (const float *end = at->a + length; at->a != end;)
+            add_dense_operand(PLAIN_DECODER, rows, panels, at, c);
+        return;
+    }
     const uintptr_t row_bytes = (uintptr_t)at->a_stride * sizeof(float);
     const uintptr_t ahead = (uintptr_t)fb_max(rows, p->far_rows) * row_bytes;
     do {
@@ -52,7 +57,7 @@ FB_INLINE void blocks_tile(int rows, int panels, bool is_edge, int row, int pane
                  .a_stride = p->a_stride,
                  .weights = p->weights + panel * p->panel_stride,
                  .weights_stride = p->panel_stride};
-    if (p->prefetches_result && (panels > 1 || !is_edge))
+    if (rows >= TILE_ROWS && p->prefetches_result && (panels > 1 || !is_edge))
         for (int i = 0; i < rows; i++)
             tile_prefetch(panels, (uintptr_t)row_at(p->result, row + i, panel) + 63, FB_LINE);
 

@@ -113,8 +113,10 @@ def test_many_long_rows_are_rounded_within_their_array(rng, kind, name):
         bias, exact = small_integers(rng, n), wide(a) @ weights
         assert_array_equal(multiply(a[:1], packed), exact[:1])  # the weights then count as cached
         out = against_guard_page(np.zeros(exact.shape, dtype_of(name)), end, writable=True)
-        assert_same_values(multiply(a, packed, bias=bias, out=out), (exact + bias).astype(out.dtype))
-        assert_array_equal(multiply(a[::-1], packed), exact[::-1], f"{n}x{k}")
+        assert_same_values(
+            multiply(a, packed, bias=bias, out=out, threads=1), (exact + bias).astype(out.dtype)
+        )
+        assert_array_equal(multiply(a[::-1], packed, threads=1), exact[::-1], f"{n}x{k}")
 
 
 @every_kind
@@ -125,7 +127,9 @@ def test_rows_that_the_tiles_round_have_the_same_bits_as_alone(rng, kind, name):
         a[7, 0] = a[20, -1] = np.inf  # which the row before or after must not read
         packed = fb.pack(rng.standard_normal((k, n)), kind[0], block=kind[1])
         rows = [0, 6, 7, 11, 21, 77, 139]
-        assert_same_values(multiply(a, packed)[rows], np.stack([multiply(a[row], packed) for row in rows]))
+        alone = np.stack([multiply(a[row], packed) for row in rows])
+        for threads in (1, 3):
+            assert_same_values(multiply(a, packed, threads=threads)[rows], alone)
 
 
 @pytest.mark.parametrize("special", [np.nan, 1e-39])
