@@ -98,6 +98,7 @@ static void add_piece(const fb_worker *worker, fb_window window, fb_runs columns
         fb_dots dots = {.many = is_tall ? a : columns,
                         .few = is_tall ? columns : a,
                         .type = FB_FLOAT32,
+                        .codes = NULL,
                         .sums = sums,
                         .depth = window.cols,
                         .reach = reach_for(caches),

@@ -84,8 +84,8 @@ static int rows_at_once(const fb_worker *worker, const fb_slice *s) {
     return (int)fb_min(FB_MAX_GROUP / s->panels * worker->set->tile_rows, MOST_ROWS_AT_ONCE);
 }
 
-/* A bare chain is only added to zero, so the bias can take that place and give the same bits. It has zero
- * added first, as the chain would have. */
+/* A bare chain, or the sum of the first blocks, is only added to zero, so the bias can take that place and
+ * give the same bits. It has zero added first, as they would have. */
 static void start_from_bias(const fb_worker *worker, const fb_slice *s, fb_plain *p) {
     p->addend = (fb_rows){worker->scratch->bias, 0};
     p->is_bare = false;
@@ -114,35 +114,42 @@ static bool try_rounding(const fb_worker *worker, const fb_slice *s, const fb_pl
     return !is_spoiled;
 }
 
-void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile *tile) {
-    const fb_product *product = worker->product;
-    fb_plain rest = {
+/* It names every member, since GCC would otherwise clear them all first, and slowly. */
+FB_INLINE fb_plain describe_slice(const fb_worker *worker, const fb_slice *s, const fb_tile *tile) {
+    const fb_view *a = &worker->product->a;
+    const int depth = (int)(s->end - s->k), step = worker->slab.is_dot ? FB_STEP / 2 : FB_STEP;
+    const bool has_blocks = tile->segment_count > 1;
+    const char *unpaired = worker->pairs_in_tiles ? fb_view_at(a, worker->slab.window.row, s->k) : NULL;
+    return (fb_plain){
         .a = tile->a,
         .a_stride = tile->a_stride,
+        .unpaired = {(uintptr_t)unpaired, (ptrdiff_t)a->row_stride, a->type, depth, worker->scratch->slab},
         .weights = tile->weights,
         .panel_stride = tile->panel_stride,
         .scales = tile->scales,
         .addend = tile->addend,
         .sums = tile->sums,
+        .rounded = {0, 0, NULL},
         .result = tile->sums,
         .rows = worker->slab.window.rows,
-        .cols = fb_columns_in(product, s->panel, s->panels),
-        .depth = (int)(worker->slab.is_dot ? (s->end - s->k + 1) / 2 : s->end - s->k),
+        .cols = fb_columns_in(worker->product, s->panel, s->panels),
+        .depth = worker->slab.is_dot ? (depth + 1) / 2 : depth,
+        .first_block = has_blocks ? tile->segments[0].steps * step : 0,
+        .block = has_blocks ? tile->segments[1].steps * step : 0,
         .is_first = !s->k,
+        .has_bias = false,
         .is_bare = !s->k && tile->scales.data == fb_no_scales.data,
+        .prefetches_result = false,
+        .is_far = false,
+        .far_rows = 0,
+        .is_lean = false,
     };
-    if (worker->pairs_in_tiles) {
-        const fb_view *a = &product->a;
-        rest.unpaired =
-            (fb_unpaired){(uintptr_t)fb_view_at(a, worker->slab.window.row, s->k), (ptrdiff_t)a->row_stride,
-                          a->type, (int)(s->end - s->k), worker->scratch->slab};
-    }
+}
+
+void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile *tile) {
+    const fb_product *product = worker->product;
+    fb_plain rest = describe_slice(worker, s, tile);
     fb_aim_plain_prefetch(worker, &rest);
-    if (tile->segment_count > 1) {
-        const int step = worker->slab.is_dot ? FB_STEP / 2 : FB_STEP;
-        rest.first_block = tile->segments[0].steps * step;
-        rest.block = tile->segments[1].steps * step;
-    }
     if (s->end < product->b->k) {
         multiply(worker, &rest);
         return;
