@@ -26,12 +26,12 @@ static bool has_direct_rows(const fb_view *a) {
 
 /* With few columns, making all pairs first takes about as long as multiplying them. The kernel that hides it
  * is slow to start a tile, and does not prefetch weights. Each thread takes all columns. */
-bool fb_suits_pairing_in_tiles(const fb_product *product, int threads, bool is_repeat) {
+bool fb_suits_pairing_in_tiles(const fb_product *product, int threads) {
     const fb_view *a = &product->a;
     const fb_matrix *b = product->b;
     if (b->k < FB_CHUNK || b->n > MOST_PAIRING_COLUMNS || fb_weight_bytes(b) > 4 * fb_cpu.l2_bytes)
         return false;
-    const int64_t fewest = fb_max(FEWEST_PAIRING_ROWS, is_repeat && threads == 1 ? 0 : 2 * b->n);
+    const int64_t fewest = fb_max(FEWEST_PAIRING_ROWS, 2 * b->n);
     return a->rows >= fewest * (b->n > FB_GROUP * FB_PANEL ? threads : 1) && has_direct_rows(a) &&
            !(has_rows_of_pairs(a) && b->k % 2 == 0);
 }

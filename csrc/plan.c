@@ -96,7 +96,7 @@ void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int mo
     /* The slab gets half of L2; weights and sums stream through the rest. */
     const int64_t slab_floats = fb_min(fb_max(fb_cpu.l2_bytes / 8, 32 * 1024), FB_SLAB_FLOATS);
     const bool takes_dot = !takes_amx && fb_takes_dot(set, product);
-    plan->pairs_in_tiles = takes_dot && fb_suits_pairing_in_tiles(product, threads, is_repeat);
+    plan->pairs_in_tiles = takes_dot && fb_suits_pairing_in_tiles(product, threads);
     const int height = takes_amx              ? FB_AMX_ROWS
                        : plan->pairs_in_tiles ? 2 * set->tile_rows
                                               : tile_height(set, product);

@@ -146,7 +146,7 @@ void fb_load_slab(fb_worker *worker, fb_window window);
 /* Sets the data of a dot slab, padded to a multiple of `step`. If they `may_stay`, rows that have the right
  * form are not copied. Nor are any that the tiles make into pairs. */
 void fb_load_pairs(const fb_worker *worker, fb_slab *slab, int step, bool may_stay);
-bool fb_suits_pairing_in_tiles(const fb_product *product, int threads, bool is_repeat);
+bool fb_suits_pairing_in_tiles(const fb_product *product, int threads);
 bool fb_suits_plain_kernel(const fb_worker *worker, int rows);
 bool fb_suits_plain_dots(const fb_worker *worker, int rows);
 /* Whether it should take so many last columns of a slab that is for the tiles. */

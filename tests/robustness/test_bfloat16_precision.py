@@ -106,12 +106,11 @@ def test_the_plain_kernel_and_the_tiles_give_the_same_bits(rng, kind, n, k):
 @pytest.mark.parametrize("name", WIDE)
 def test_many_long_rows_are_rounded_within_their_array(rng, kind, name):
     """The tiles do that themselves, in pieces of 32 k, if there are few columns."""
-    shapes = [(12, 2049), (16, 2080), (25, 257), (32, 287), (47, 513), (64, 545), (65, 289), (250, 320)]
-    for (n, k), m, end in zip(shapes, range(64, 80, 2), itertools.cycle(["first", "last"])):
+    shapes = [(12, 2049), (16, 2080), (25, 257), (32, 287), (47, 513), (64, 545), (65, 289), (130, 320)]
+    for (n, k), spare_rows, end in zip(shapes, range(8), itertools.cycle(["first", "last"])):
         packed, weights = exact_weights(rng, (k, n), kind)
-        a = against_guard_page(small_integers(rng, (m + n % 2, k), name), end)
+        a = against_guard_page(small_integers(rng, (max(64, 2 * n) + spare_rows, k), name), end)
         bias, exact = small_integers(rng, n), wide(a) @ weights
-        assert_array_equal(multiply(a[:1], packed), exact[:1])  # the weights then count as cached
         out = against_guard_page(np.zeros(exact.shape, dtype_of(name)), end, writable=True)
         assert_same_values(
             multiply(a, packed, bias=bias, out=out, threads=1), (exact + bias).astype(out.dtype)
