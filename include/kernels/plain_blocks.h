@@ -3,7 +3,8 @@
 
 FB_INLINE void add_block(int rows, int panels, bool is_far, int length, const fb_plain *p, cursor *at,
                          tile_sums *c) {
-    if (rows < TILE_ROWS) { /* such tiles are few, so they are kept small */
+    /* Short tiles are few, so they get a small loop. With one row, GCC would spill in it. */
+    if (rows > 1 && rows < TILE_ROWS) {
         for (const float *end = at->a + length; at->a != end;)
             add_dense_operand(PLAIN_DECODER, rows, panels, at, c);
         return;
