@@ -2,6 +2,8 @@
 #include "cpu.h"
 #include "gemm.h"
 
+enum { FEWEST_EDGE_ROWS = 48 }; /* that make up for widening an edge's weights beforehand */
+
 /* A stack of wide tiles prefetches better than the plain kernel, but is slower at a short K or a ragged edge.
  */
 static bool suits_stacks(const fb_worker *worker) {
@@ -101,7 +103,8 @@ bool fb_suits_plain_dots(const fb_worker *worker, int rows) {
  * widening would apply it again. */
 bool fb_edge_suits_plain_kernel(const fb_worker *worker, int64_t cols) {
     const fb_slab *slab = &worker->slab;
-    if (slab->is_plain || slab->window.rows < 48 || slab->route.gain || cols == worker->product->b->n)
+    if (slab->is_plain || slab->window.rows < FEWEST_EDGE_ROWS || slab->route.gain ||
+        cols == worker->product->b->n)
         return false;
     return cols <= FB_PANEL ||
            (!slab->is_dot && cols <= 4 * FB_MOST_QUADS && fb_quad_rows(worker->set, worker->product));

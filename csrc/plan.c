@@ -43,7 +43,8 @@ static int64_t row_blocks_for_threads(int64_t rows, int64_t groups, int cheap_ro
 
 /* Tall blocks read the weights less often. But float32 needs no decoding, so reading it again can be cheaper
  * than keeping sums between slabs. With few columns the time goes into reading `a`, which suits few rows.
- * Other types are then decoded more often, which pays only if the rows are long and come from memory. */
+ * Other types are then decoded more often, which pays only if the rows are long and come from memory.
+ * The dot kernels were quickest with tall blocks even then. */
 static int64_t most_block_rows(const fb_matrix *b, int64_t rows, int64_t slab_floats, bool takes_dot) {
     const int64_t tallest = fb_min(slab_floats / FB_CHUNK, FB_MAX_BLOCK_ROWS);
     if (b->k <= FB_TINY_SIDE && b->n <= FB_TINY_SIDE)

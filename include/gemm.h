@@ -169,9 +169,6 @@ typedef struct {
     fb_rows sums; /* of the task's rows, up to k */
 } fb_slice;
 
-extern const fb_rows fb_no_sums;
-extern const fb_strips fb_no_scales;
-
 /* For a group of `width` panels, from this one of the task on. Slabs may differ in how many panels they take
  * together, so sums that outlast one lie in groups of FB_GROUP. */
 FB_INLINE fb_rows fb_group_sums(const fb_worker *worker, int64_t panel, int width) {

@@ -35,6 +35,10 @@ typedef struct {
     ptrdiff_t stride;
 } fb_rows;
 
+/* Zeros, more than any tile has sums, and ones. */
+extern const fb_rows fb_no_sums;
+extern const fb_strips fb_no_scales;
+
 /* What a tile prefetches in each panel, from `address` on.
  *
  * It moves on by `step` for each FB_STEP of k. The dense decoders read two lines at a time. They, and 16-bit

@@ -28,7 +28,7 @@ typedef struct {
 
 /* `room` has a vector for each of the tile's sums. */
 FB_INLINE block_sums start_blocks(int panels, int panel, const fb_plain *p, vec *room) {
-    block_sums sums = {p->scales, {(float *)no_sums, panels * FB_PANEL}, {(float *)room, panels * FB_PANEL}};
+    block_sums sums = {p->scales, {fb_no_sums.data, panels * FB_PANEL}, {(float *)room, panels * FB_PANEL}};
     sums.scales.data = strip_at(&p->scales, 0, panel);
     return sums;
 }

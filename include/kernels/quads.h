@@ -80,13 +80,12 @@ FB_INLINE void end_quads_block(int groups, int quads, const fb_strips *scales, c
 }
 
 FB_INLINE void quad_tile(int groups, int quads, const fb_plain *p) {
-    static const float ones[FB_PANEL] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
     const ptrdiff_t panel_stride = p->panel_stride / (ptrdiff_t)sizeof(float);
     const float *a = p->a, *weights = (const float *)p->weights;
     tile_sums c;
     tile_row x;
     vec partial[MOST_TILE_SUMS];
-    const float *from = no_sums;
+    const float *from = fb_no_sums.data;
     fb_strips scales = p->scales;
     const uintptr_t row_bytes = (uintptr_t)p->a_stride * sizeof(float);
     const uintptr_t ahead = p->is_far ? (uintptr_t)fb_max(4 * groups, p->far_rows) * row_bytes : 0;
@@ -119,7 +118,7 @@ FB_INLINE void quad_tile(int groups, int quads, const fb_plain *p) {
     }
     if (p->block) {
         end_quads_block(groups, quads, &scales, from, NULL, &c);
-        scales = (fb_strips){(float *)ones, 0, 0};
+        scales = fb_no_scales;
     }
     fold_quad(groups, 0, quads, &c.r0, &scales, p);
     fold_quad(groups, 1, quads, &c.r1, &scales, p);

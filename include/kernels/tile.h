@@ -24,9 +24,7 @@ typedef struct {
     tile_row r0, r1, r2, r3, r4, r5, r6, r7;
 } tile_sums;
 
-/* What a tile's blocks start from, if it keeps their sums to itself. */
-enum { MOST_TILE_SUMS = 24 };
-static FB_CACHE_ALIGNED const float no_sums[MOST_TILE_SUMS * FB_PANEL] = {0};
+enum { MOST_TILE_SUMS = 24 }; /* in any set, with quads too */
 
 typedef struct {
     turn p0, p1, p2, p3;
