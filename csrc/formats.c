@@ -34,7 +34,7 @@ float fb_largest_value(fb_type fp8_type) {
     return magnitude_value(&fb_formats[fp8_type], fb_formats[fp8_type].max_code);
 }
 
-static fb_code_table code_tables[FB_FLOAT64];
+static FB_CACHE_ALIGNED fb_code_table code_tables[FB_FLOAT64];
 
 void fb_build_code_tables(void) {
     for (int type = 0; type < FB_FLOAT64; type++) {

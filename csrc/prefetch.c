@@ -35,8 +35,10 @@ bool fb_is_likely_in_memory(const fb_worker *worker) {
 static bool wants_l2_stream(const fb_worker *worker, int panels) {
     const fb_matrix *b = worker->product->b;
     const int rows = worker->slab.window.rows;
+    const int width = fb_tile_panels(worker, rows);
+    const bool is_crowded = rows <= worker->set->tile_rows && width < worker->set->tile_panels;
     return fb_cpu.l2_bytes_in_flight && worker->set->decoders[worker->slab.route.decoder].streams_to_l2 &&
-           panels >= fb_tile_panels(worker, rows) && fb_is_likely_in_memory(worker) &&
+           !is_crowded && panels >= width && fb_is_likely_in_memory(worker) &&
            (b->type == FB_FLOAT32 || rows > 2 || b->k > SHORT_DEPTH);
 }
 
@@ -137,11 +139,12 @@ void fb_aim_prefetch(const fb_worker *worker, const fb_slice *s, int tiles, fb_p
 }
 
 void fb_spread_prefetch(const fb_worker *worker, const fb_slice *s, int64_t row, int tiles, fb_tile *tile) {
-    const int rows = worker->set->tile_rows, width = fb_tile_panels(worker, rows), steps = steps_of(s);
+    const int rows = worker->set->tile_rows, width = worker->set->tile_panels, steps = steps_of(s);
     fb_prefetch *prefetch = &tile->prefetch;
     const fb_view *out = &worker->product->out;
     const bool writes_out = s->end == worker->product->b->k && fb_view_has_float_rows(out);
     const fb_rows result = writes_out ? fb_out_rows(out, row, s->panel) : tile->sums;
+    prefetch->to_l2 = !fb_cpu.likes_l1_prefetches;
     prefetch->sums = (uintptr_t)result.data;
     prefetch->sums_stride = result.stride * (ptrdiff_t)sizeof(float);
     prefetch->piece_steps = (int)fb_min(tile->segments[tile->segment_count - 1].steps / rows, ROW_STEPS);

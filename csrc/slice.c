@@ -4,7 +4,7 @@
 static FB_CACHE_ALIGNED const float zeros[FB_MAX_GROUP * FB_PANEL] = {0};
 const fb_rows fb_no_sums = {(float *)zeros, 0};
 
-static const float ones[FB_PANEL] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+static FB_CACHE_ALIGNED const float ones[FB_PANEL] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
 const fb_strips fb_no_scales = {(float *)ones, 0, 0};
 
 /* Segments end where a chunk or a block does. Summing a chunk's segments apart keeps the error small, however
@@ -83,7 +83,7 @@ fb_multiply_kernel *fb_use_widened(const fb_worker *worker, fb_tile *tile) {
     tile->weights = (const uint8_t *)tile->widened.data;
     tile->panel_stride = tile->widened.panel_stride * (ptrdiff_t)sizeof(float);
     tile->widened_by = worker->slab.route.decoder;
-    return worker->set->decoders[worker->slab.is_dot ? FB_DECODE_DOT_BF16 : FB_DECODE_F32].multiply;
+    return worker->set->decoders[fb_dense_decoder(&worker->slab)].multiply;
 }
 
 fb_multiply_kernel *fb_prepare_slice(const fb_worker *worker, int64_t panel, int panels, int64_t k,

@@ -33,10 +33,9 @@ static fb_stack_kernel *stack_kernel(const fb_worker *worker, const fb_row_tiles
                                      const fb_tile *tile) {
     const fb_kernel_set *set = worker->set;
     const fb_slab *slab = &worker->slab;
-    const bool is_dense = slab->decoding != FB_IN_REGISTERS || slab->route.decoder == FB_DECODE_F32 ||
-                          slab->route.decoder == FB_DECODE_DOT_BF16;
+    const bool is_dense = slab->decoding != FB_IN_REGISTERS || slab->route.decoder == fb_dense_decoder(slab);
     if (!is_dense || tiles->count == 1 || tiles->heights[0] < set->tile_rows - 1 ||
-        panels % set->tile_panels[set->tile_rows] || tile->prefetch.step > FB_LINE)
+        panels % set->tile_panels || tile->prefetch.step > FB_LINE)
         return NULL;
     return slab->is_dot ? set->multiply_dot_stack : set->multiply_stack;
 }

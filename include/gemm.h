@@ -92,12 +92,18 @@ typedef struct {
 
 void fb_run_task(fb_worker *worker, const fb_plan *plan, fb_task task);
 
-FB_INLINE bool fb_has_wide_tiles(const fb_kernel_set *set) { return set->tile_panels[set->tile_rows] > 1; }
+FB_INLINE bool fb_has_wide_tiles(const fb_kernel_set *set) { return set->tile_panels > 1; }
 
+FB_INLINE fb_decoder fb_dense_decoder(const fb_slab *slab) {
+    return slab->is_dot ? FB_DECODE_DOT_BF16 : FB_DECODE_F32;
+}
+
+/* Of the first tile. */
 FB_INLINE int fb_tile_panels(const fb_worker *worker, int rows) {
-    const bool is_twin =
-        rows == FB_TWIN_ROWS && worker->set->decoders[worker->slab.route.decoder].has_twin_tile;
-    return is_twin ? 2 : worker->set->tile_panels[rows];
+    const fb_slab *slab = &worker->slab;
+    const fb_decoder decoder =
+        slab->decoding == FB_BEFORE_TILES ? fb_dense_decoder(slab) : slab->route.decoder;
+    return worker->set->decoders[decoder].panels[rows];
 }
 
 /* Whether each of several tiles should be as tall as a lone one, and decode the weights for itself. */
@@ -156,7 +162,7 @@ void fb_make_plain(fb_worker *worker);
 
 /* How many lie beyond the last whole tile. A tile's width is a power of two. */
 FB_INLINE int fb_edge_columns(const fb_kernel_set *set, int64_t cols) {
-    return (int)(cols & (set->tile_panels[set->tile_rows] * FB_PANEL - 1));
+    return (int)(cols & (set->tile_panels * FB_PANEL - 1));
 }
 
 /* The height of a tile of quads for those of a product, or 0 if panels suit them better. */

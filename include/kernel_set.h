@@ -47,7 +47,7 @@ extern const fb_strips fb_no_scales;
 typedef struct {
     uintptr_t address; /* may lie beyond the matrix, so it is no pointer */
     ptrdiff_t step, second_line, leap, panel_stride;
-    bool to_l2;          /* and no further; for a decoder that `streams_to_l2` */
+    bool to_l2;          /* and no further; for a wide stack, or a decoder that `streams_to_l2` */
     int64_t share, left; /* the bytes of a panel that a tile covers, and that are still to be covered */
     /* If not 0, a stacked tile covers only `lone_panel` out of every so many, and they take turns. */
     int lone_panels, lone_panel;
@@ -165,8 +165,8 @@ typedef struct {
     fb_multiply_kernel *relay;
     int most_rows;      /* beyond this, decoding once into scratch beats decoding for each tile */
     int lone_tile_rows; /* up to this, one tile takes all rows, though it may be narrow */
+    uint8_t panels[FB_MAX_ROWS + 1]; /* that a tile of each height takes at once */
     bool streams_to_l2;
-    bool has_twin_tile; /* FB_TWIN_ROWS take two panels, though the set's tiles of that height have one */
 } fb_decoder_kernels;
 
 /* Rows of bfloat16. The CPU's rounding alters NaN and subnormals, so a kernel reports if it met any. */
@@ -324,9 +324,8 @@ struct fb_kernel_set {
      * than fp8, which are large. */
     const fb_kernel_set *without_tables;
     bool has_masks;
-    bool has_half_panels;             /* in the plain kernel */
-    int tile_rows;                    /* the tallest of several tiles */
-    int tile_panels[FB_MAX_ROWS + 1]; /* the best width for each height */
+    bool has_half_panels;       /* in the plain kernel */
+    int tile_rows, tile_panels; /* of the tallest of several tiles, by dense weights */
     fb_decoder_kernels decoders[FB_DECODER_COUNT];
     fb_stack_kernel *multiply_stack, *multiply_dot_stack;
     fb_plain_kernels plain;

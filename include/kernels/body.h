@@ -96,10 +96,20 @@
         row_dots(FB_DECODE_##name, dots, totals);                                                            \
     }
 
+#define TILE_WIDTHS(d)                                                                                       \
+    {0,                                                                                                      \
+     TILE_WIDTH(d, 1),                                                                                       \
+     TILE_WIDTH(d, 2),                                                                                       \
+     TILE_WIDTH(d, 3),                                                                                       \
+     TILE_WIDTH(d, 4),                                                                                       \
+     TILE_WIDTH(d, 5),                                                                                       \
+     TILE_WIDTH(d, 6),                                                                                       \
+     TILE_WIDTH(d, 7),                                                                                       \
+     TILE_WIDTH(d, 8)}
 #define TILES_OF(name)                                                                                       \
     .multiply = multiply_##name, .multiply_cached_row = multiply_##name##_cached_row,                        \
     .lone_tile_rows = LONE_TILE_ROWS(FB_DECODE_##name), .streams_to_l2 = STREAMS_TO_L2(FB_DECODE_##name),    \
-    .has_twin_tile = HAS_TWIN_TILE(FB_DECODE_##name)
+    .panels = TILE_WIDTHS(FB_DECODE_##name)
 #define DECODING_TILES_OF(name) TILES_OF(name), .most_rows = MOST_ROWS_IN_REGISTERS(FB_DECODE_##name)
 #define DENSE_ROW(name) [FB_DECODE_##name] = {TILES_OF(name), .most_rows = INT32_MAX}
 
@@ -193,8 +203,7 @@ const fb_kernel_set SET = {
 #endif
     .most_16_bit_dots = WIDENS_RUNS ? 2 * DOT_WIDTH : 0,
     .tile_rows = TILE_ROWS,
-    .tile_panels = {0, TILE_PANELS(1), TILE_PANELS(2), TILE_PANELS(3), TILE_PANELS(4), TILE_PANELS(5), TILE_PANELS(6),
-                    TILE_PANELS(7), TILE_PANELS(8)},
+    .tile_panels = TILE_PANELS(TILE_ROWS),
     .decoders = {
 #ifdef HAS_TABLE
         FP8_ROW(TABLE),

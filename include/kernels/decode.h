@@ -166,7 +166,8 @@ FB_INLINE void turn_load(fb_decoder decoder, int rows, int panel, const uint8_t 
 #ifdef HAS_TABLE
     s->first_pairs = s->second_pairs = vec_splat(0);
     if (is_table(decoder))
-        look_up_pairs(bytes, aids->table, &s->first_pairs, &s->second_pairs);
+        look_up_pairs(decoder == FB_DECODE_TABLE && rows == 4, bytes, aids->table, &s->first_pairs,
+                      &s->second_pairs);
 #endif
 #ifdef STAGES_HALVES
     if (FB_IS_HALF(decoder)) {

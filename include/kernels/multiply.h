@@ -107,20 +107,23 @@ FB_INLINE void end_segment(fb_decoder decoder, int rows, int panels, int first, 
         tile_add_to_total(rows, panels, first, spacing, segment, tile);
 }
 
-FB_INLINE int tile_width(fb_decoder decoder, int rows) {
-    if (HAS_TWIN_TILE(decoder) && rows == FB_TWIN_ROWS)
-        return 2;
-    /* Decoding takes registers too. Those that do so without a stage take the most. */
+/* Decoding takes registers too. Those that do so without a stage take the most. */
 #ifdef STAGES_HALVES
-    const int most_roomy_rows = is_dot(decoder) && COPES_WITH_LONG_TURNS ? 4 : 3;
-    const bool is_crowded = is_table(decoder)
-                                ? rows > most_roomy_rows && rows <= TILE_ROWS
-                                : decoder == FB_DECODE_E5FNUZ_HALF && rows == 6 && COPES_WITH_LONG_TURNS;
+#define IS_CROWDED(decoder, rows)                                                                            \
+    ((decoder) == FB_DECODE_TABLE || (decoder) == FB_DECODE_DOT_TABLE                                        \
+         ? (rows) > 3 + COPES_WITH_LONG_TURNS && (rows) <= TILE_ROWS                                         \
+         : (decoder) == FB_DECODE_E5FNUZ_HALF && (rows) == 6 && COPES_WITH_LONG_TURNS)
 #else
-    (void)rows;
-    const bool is_crowded = decoder == FB_DECODE_E5FNUZ_HALF;
+#define IS_CROWDED(decoder, rows) ((decoder) == FB_DECODE_E5FNUZ_HALF)
 #endif
-    return is_crowded && TILE_PANELS(rows) > 1 ? TILE_PANELS(rows) / 2 : TILE_PANELS(rows);
+#define TILE_WIDTH(decoder, rows)                                                                            \
+    (HAS_TWIN_TILE(decoder) && (rows) == FB_TWIN_ROWS     ? 2                                                \
+     : IS_CROWDED(decoder, rows) && TILE_PANELS(rows) > 1 ? TILE_PANELS(rows) / 2                            \
+                                                          : TILE_PANELS(rows))
+
+FB_INLINE int tile_width(fb_decoder decoder, int rows) {
+    (void)decoder, (void)rows; /* not every ISA uses them */
+    return TILE_WIDTH(decoder, rows);
 }
 
 /* Takes every `spacing`-th panel from `first` on. */

@@ -2,24 +2,24 @@
  * loops over the tiles itself, and spreads its prefetches thin, since a burst of them holds the loads up. */
 
 /* A wide tile prefetches a line in each of `fetched` panels at every step. */
-FB_INLINE void add_steps(fb_decoder decoder, int rows, int fetched, const fb_prefetch *plan, int steps,
-                         cursor *at, tile_sums *c) {
+FB_INLINE void add_steps(fb_decoder decoder, int rows, int fetched, bool to_l2, const fb_prefetch *plan,
+                         int steps, cursor *at, tile_sums *c) {
     const ptrdiff_t step = plan->step, stride = plan->panel_stride;
     for (const float *end = at->a + operands_in(decoder, steps); at->a != end; at->ahead += step) {
-        tile_prefetch_to_l2(fetched, at->ahead, stride);
+        tile_prefetch_weights(to_l2, fetched, at->ahead, stride);
         add_dense_operands(decoder, rows, TILE_PANELS(TILE_ROWS), operands_in(decoder, 1), at, c);
     }
 }
 
 /* Its weights sweep L1, so it waits until its last pieces to fetch its rows of the result, and the start of
  * the next tile's rows of `a`. */
-FB_INLINE void add_wide_segment(fb_decoder decoder, int rows, int fetched, int first, int steps, bool is_last,
-                                const fb_tile *tile, cursor *at, tile_sums *c) {
+FB_INLINE void add_wide_segment(fb_decoder decoder, int rows, int fetched, bool to_l2, int first, int steps,
+                                bool is_last, const fb_tile *tile, cursor *at, tile_sums *c) {
     const fb_prefetch *plan = &tile->prefetch;
     int pieces = is_last ? rows : 0;
     steps -= pieces * plan->piece_steps;
     for (uintptr_t result = plan->sums + first * sizeof(vec) + 63;; result += plan->sums_stride) {
-        add_steps(decoder, rows, fetched, plan, steps, at, c);
+        add_steps(decoder, rows, fetched, to_l2, plan, steps, at, c);
         if (!pieces--)
             break;
         tile_prefetch(TILE_PANELS(TILE_ROWS), result, FB_LINE);
@@ -39,13 +39,15 @@ FB_INLINE cursor first_operands(int first, const fb_tile *tile) {
     };
 }
 
-FB_INLINE void wide_tile(fb_decoder decoder, int rows, int fetched, int first, const fb_tile *tile) {
+FB_INLINE void wide_tile(fb_decoder decoder, int rows, int fetched, bool to_l2, int first,
+                         const fb_tile *tile) {
     cursor at = first_operands(first, tile);
     const fb_segment *last = tile->segments + tile->segment_count - 1;
     for (const fb_segment *segment = tile->segments; segment <= last; segment++) {
         tile_sums c;
         tile_clear(&c);
-        add_wide_segment(decoder, rows, fetched, first, segment->steps, segment == last, tile, &at, &c);
+        add_wide_segment(decoder, rows, fetched, to_l2, first, segment->steps, segment == last, tile, &at,
+                         &c);
         end_segment(decoder, rows, TILE_PANELS(TILE_ROWS), first, 1, segment, tile, &c);
     }
 }
@@ -92,29 +94,38 @@ FB_INLINE void narrow_tile(fb_decoder decoder, bool has_one_segment, int rows, i
     } while (!has_one_segment && ++segment < tile->segments + tile->segment_count);
 }
 
-FB_INLINE void stacked_tile(fb_decoder decoder, int rows, int fetched, int first, const fb_tile *tile) {
+FB_INLINE void stacked_tile(fb_decoder decoder, int rows, int fetched, bool to_l2, int first,
+                            const fb_tile *tile) {
     if (TILE_PANELS(TILE_ROWS) > 1)
-        wide_tile(decoder, rows, fetched, first, tile);
+        wide_tile(decoder, rows, fetched, to_l2, first, tile);
     else if (tile->segment_count == 1)
         narrow_tile(decoder, true, rows, first, tile);
     else
         narrow_tile(decoder, false, rows, first, tile);
 }
 
-FB_INLINE void stacked_tiles(fb_decoder decoder, int rows, int fetched, int panels, int count,
+FB_INLINE void stacked_tiles(fb_decoder decoder, int rows, int fetched, bool to_l2, int panels, int count,
                              fb_tile *tile) {
     for (; count > 0; count--) {
         for (int first = 0; first < panels; first += TILE_PANELS(TILE_ROWS))
-            stacked_tile(decoder, rows, fetched, first, tile);
+            stacked_tile(decoder, rows, fetched, to_l2, first, tile);
         fb_next_tile(tile, rows);
     }
 }
 
-FB_INLINE void stack_rows(fb_decoder decoder, int rows, int panels, int count, fb_tile *tile) {
+FB_INLINE void stack_fetching(fb_decoder decoder, int rows, bool to_l2, int panels, int count,
+                              fb_tile *tile) {
     if (TILE_PANELS(TILE_ROWS) > 1 && tile->prefetch.lone_panels)
-        stacked_tiles(decoder, rows, 1, panels, count, tile);
+        stacked_tiles(decoder, rows, 1, to_l2, panels, count, tile);
     else
-        stacked_tiles(decoder, rows, TILE_PANELS(TILE_ROWS), panels, count, tile);
+        stacked_tiles(decoder, rows, TILE_PANELS(TILE_ROWS), to_l2, panels, count, tile);
+}
+
+FB_INLINE void stack_rows(fb_decoder decoder, int rows, int panels, int count, fb_tile *tile) {
+    if (TILE_PANELS(TILE_ROWS) > 1 && !tile->prefetch.to_l2)
+        stack_fetching(decoder, rows, false, panels, count, tile);
+    else
+        stack_fetching(decoder, rows, true, panels, count, tile);
 }
 
 FB_INLINE void multiply_stack(fb_decoder decoder, int rows, int panels, int count, fb_tile *tile) {

@@ -176,18 +176,30 @@ FB_PRIMITIVE halves halves_interleaved(halves h) {
 FB_PRIMITIVE vec halves_as_pairs(halves h) { return from_bits(h); }
 
 #ifdef HAS_TABLE
-FB_PRIMITIVE __m512i look_up_bytes(__m512i codes, const uint8_t *table) {
-    return _mm512_permutex2var_epi8(_mm512_loadu_si512(table), codes, _mm512_loadu_si512(table + 64));
+/* If it `reloads`, GCC must not keep the table in registers, where it would crowd sums out. */
+FB_PRIMITIVE __m512i load_table(bool reloads, const uint8_t *table) {
+#ifdef HAS_LOAD_ONCE
+    if (reloads)
+        return bits(vec_load_once(table));
+#else
+    (void)reloads;
+#endif
+    return _mm512_loadu_si512(table);
+}
+
+FB_PRIMITIVE __m512i look_up_bytes(bool reloads, __m512i codes, const uint8_t *table) {
+    return _mm512_permutex2var_epi8(load_table(reloads, table), codes, load_table(reloads, table + 64));
 }
 
 /* Turns one step of fp8 codes into its two rows of bfloat16 pairs. */
-FB_PRIMITIVE void look_up_pairs(const uint8_t *step, const fb_code_table *table, vec *first, vec *second) {
+FB_PRIMITIVE void look_up_pairs(bool reloads, const uint8_t *step, const fb_code_table *table, vec *first,
+                                vec *second) {
     /* Unpacking works within 128 bits, so give each such lane eight codes of either row. */
     __m512i codes =
         _mm512_permutexvar_epi64(_mm512_set_epi64(7, 3, 6, 2, 5, 1, 4, 0), _mm512_loadu_si512(step));
-    __m512i low = look_up_bytes(codes, table->low);
+    __m512i low = look_up_bytes(reloads, codes, table->low);
     __m512i signs = _mm512_and_si512(codes, _mm512_set1_epi32((int)0x80808080u));
-    __m512i high = _mm512_or_si512(look_up_bytes(codes, table->high), signs);
+    __m512i high = _mm512_or_si512(look_up_bytes(reloads, codes, table->high), signs);
     *first = from_bits(_mm512_unpacklo_epi8(low, high));
     *second = from_bits(_mm512_unpackhi_epi8(low, high));
 }
