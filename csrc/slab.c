@@ -3,7 +3,7 @@
 #include "cpu.h"
 #include "gemm.h"
 
-enum { MOST_SLIM_TILES = 5, MOST_RELAY_ROWS = 28 };
+enum { MOST_SLIM_ROWS = 40, MOST_SLIM_TABLE_ROWS = 30, MOST_RELAY_ROWS = 28 };
 
 /* Some libraries put the CPU into a mode that takes subnormals as zero, and leave it so. */
 static bool subnormals_are_kept(void) {
@@ -15,7 +15,7 @@ static bool subnormals_are_kept(void) {
 static int most_rows_in_registers(const fb_kernel_set *set, fb_decoder decoder) {
     const int most = set->decoders[decoder].most_rows;
     if (fb_repeats_slim_tiles(set, decoder))
-        return MOST_SLIM_TILES * set->decoders[decoder].lone_tile_rows;
+        return decoder == FB_DECODE_TABLE ? MOST_SLIM_TABLE_ROWS : MOST_SLIM_ROWS;
     const bool converts_once = decoder == FB_DECODE_F16 && fb_cpu.slow_float16 && !fb_has_wide_tiles(set);
     return converts_once ? (int)fb_min(most, set->tile_rows) : most;
 }
