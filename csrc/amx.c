@@ -57,11 +57,11 @@ static void aim_at_sums(const fb_worker *worker, const fb_slice *s, const fb_amx
 
 static void finish_slice(const fb_worker *worker, const fb_slice *s) {
     const fb_window *slab = &worker->slab.window;
-    const float *bias = fb_load_bias(worker, s->panel, s->panels);
+    const fb_columns columns = fb_columns_with_bias(worker, s->panel, s->panels);
     const int most = (int)fb_div(FB_TILE_FLOATS / FB_PANEL, s->panels);
     for (int row = 0; row < slab->rows; row += most)
-        fb_finish_tile(worker, (fb_rows){s->sums.data + row * s->sums.stride, s->sums.stride}, bias,
-                       slab->row + row, (int)fb_min(slab->rows - row, most), s->panel, s->panels);
+        fb_finish_tile(worker, (fb_rows){s->sums.data + row * s->sums.stride, s->sums.stride}, &columns,
+                       slab->row + row, (int)fb_min(slab->rows - row, most));
 }
 
 static bool kernel_can_finish(const fb_product *product, const fb_slice *s) {

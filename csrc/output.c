@@ -78,9 +78,11 @@ static int finish_in_16_bits(const fb_worker *worker, fb_rows sums, const float 
     return whole;
 }
 
-void fb_finish_tile(const fb_worker *worker, fb_rows sums, const float *bias, int64_t row, int rows,
-                    int64_t panel, int panels) {
+void fb_finish_tile(const fb_worker *worker, fb_rows sums, const fb_columns *columns, int64_t row, int rows) {
     const fb_product *product = worker->product;
+    const int64_t panel = columns->panel;
+    const int panels = columns->panels;
+    const float *bias = columns->bias;
     if (product->b->has_nan)
         restore_nan_columns(product->b, sums, rows, panel, panels);
     const int direct = fb_direct_panels(product, panel, panels);

@@ -178,7 +178,8 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
     }
 
     const int most_rows = rows_at_once(worker, s);
-    const float *bias = stores_result ? NULL : fb_load_bias(worker, s->panel, s->panels);
+    const fb_columns columns = {s->panel, s->panels,
+                                stores_result ? NULL : fb_load_bias(worker, s->panel, s->panels)};
     int64_t row = worker->slab.window.row;
     if (stores_result)
         row += store_overrunning(worker, &rest);
@@ -191,7 +192,7 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
             store_ragged(worker, part, row, s->panel);
         } else {
             multiply(worker, &part);
-            fb_finish_tile(worker, sums, bias, row, rows, s->panel, s->panels);
+            fb_finish_tile(worker, sums, &columns, row, rows);
         }
     }
 }

@@ -58,9 +58,9 @@ void fb_multiply_spread(const fb_worker *worker, const fb_row_tiles *tiles, int6
             multiply_chunk(worker, tiles, p, group == groups - 1 && done + FB_CHUNK >= window.cols);
         }
         for (int i = 0; i < FB_GROUP && window.col + window.cols == b->k; i++) {
-            const int64_t panel = first + group + i * groups;
-            fb_finish_tile(worker, (fb_rows){sums.data + i * FB_PANEL, sums.stride},
-                           fb_load_bias(worker, panel, 1), window.row, window.rows, panel, 1);
+            const fb_columns columns = fb_columns_with_bias(worker, first + group + i * groups, 1);
+            fb_finish_tile(worker, (fb_rows){sums.data + i * FB_PANEL, sums.stride}, &columns, window.row,
+                           window.rows);
         }
     }
 }

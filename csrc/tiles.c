@@ -57,7 +57,8 @@ void fb_multiply_slice(const fb_worker *worker, const fb_row_tiles *tiles, const
     const bool is_last = s->end == product->b->k;
     const bool stores_result =
         is_last && fb_has_no_epilogue(product) && fb_direct_panels(product, s->panel, s->panels) == s->panels;
-    const float *bias = is_last ? fb_load_bias(worker, s->panel, s->panels) : NULL;
+    const fb_columns columns = {s->panel, s->panels,
+                                is_last ? fb_load_bias(worker, s->panel, s->panels) : NULL};
     if (stores_result)
         tile.sums = fb_out_rows(&product->out, slab->window.row, s->panel);
     tile.interleaves = fb_is_streaming(slab, tiles->count);
@@ -69,7 +70,7 @@ void fb_multiply_slice(const fb_worker *worker, const fb_row_tiles *tiles, const
     if (slab->decoding == FB_BY_FIRST_TILE) {
         multiply(&tile, FB_WIDENING_ROWS, s->panels);
         if (finishes)
-            fb_finish_tile(worker, tile.sums, bias, row, FB_WIDENING_ROWS, s->panel, s->panels);
+            fb_finish_tile(worker, tile.sums, &columns, row, FB_WIDENING_ROWS);
         fb_next_tile(&tile, FB_WIDENING_ROWS);
         row += FB_WIDENING_ROWS;
         multiply = fb_use_widened(worker, &tile);
@@ -90,9 +91,9 @@ void fb_multiply_slice(const fb_worker *worker, const fb_row_tiles *tiles, const
                 fb_next_tile(&tile, rows);
             }
             if (finishes)
-                fb_finish_tile(worker, sums, bias, row, rows, s->panel, s->panels);
+                fb_finish_tile(worker, sums, &columns, row, rows);
         }
     }
     if (finishes_at_once)
-        fb_finish_tile(worker, s->sums, bias, slab->window.row, slab->window.rows, s->panel, s->panels);
+        fb_finish_tile(worker, s->sums, &columns, slab->window.row, slab->window.rows);
 }

@@ -290,9 +290,20 @@ FB_INLINE int fb_direct_panels(const fb_product *product, int64_t panel, int pan
 
 /* The bias of these panels as floats, padded; NULL if there is none. */
 const float *fb_load_bias(const fb_worker *worker, int64_t panel, int panels);
-/* Applies the epilogue to the sums of one or more tiles, and writes the result to `out`. */
-void fb_finish_tile(const fb_worker *worker, fb_rows sums, const float *bias, int64_t row, int rows,
-                    int64_t panel, int panels);
+
+typedef struct {
+    int64_t panel;
+    int panels;
+    const float *bias;
+} fb_columns;
+
+FB_INLINE fb_columns fb_columns_with_bias(const fb_worker *worker, int64_t panel, int panels) {
+    return (fb_columns){panel, panels, fb_load_bias(worker, panel, panels)};
+}
+
+/* Applies the epilogue to the sums of one or more tiles, and writes the result to `out`. With more arguments
+ * than registers, GCC pops one that was half overwritten, and so waits for all those writes. */
+void fb_finish_tile(const fb_worker *worker, fb_rows sums, const fb_columns *columns, int64_t row, int rows);
 
 /* Such an `out` is best written many rows at a time, and so few panels. */
 FB_INLINE bool fb_has_long_columns(const fb_view *out) {
