@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MOST_FLOATS = 1 << 20, MOST_WORK = 1 << 24, MOST_GAP = 3, TUNINGS_PER_SHAPE = 4 };
+enum { MOST_FLOATS = 1 << 20, MOST_WORK = 1 << 24, MOST_GAP = 3, MOST_THREADS = 7, TUNINGS_PER_SHAPE = 4 };
 
 static float noise[4 * MOST_FLOATS], expected[4 * MOST_FLOATS], actual[4 * MOST_FLOATS];
 static uint16_t halves[4 * MOST_FLOATS]; /* finite in either type */
@@ -59,6 +59,7 @@ static fb_kernel_set retune(const fb_kernel_set *own) {
         *traits[index] = below(2);
     fb_cpu.bytes_in_flight = 2048 << below(3);
     fb_cpu.l2_bytes_in_flight = 8192 * below(2);
+    fb_cpu.work_per_thread = 1000 << below(10);
     fb_cpu.l1_ways = 8 + 4 * below(2);
     fb_cpu.l2_bytes = (4 + below(2)) << (11 + below(9));
 
@@ -103,7 +104,7 @@ static void check_shape(const fb_kernel_set *own, int m, int n, int k) {
     multiply(own, product, expected, bytes);
     for (int tuning = 0; tuning < TUNINGS_PER_SHAPE; tuning++) {
         const fb_kernel_set set = retune(own);
-        product.threads = below(4) ? 1 : 3;
+        product.threads = below(3) ? 1 : 2 + below(MOST_THREADS - 1);
         if (below(2)) { /* or the matrix would count as cached */
             fb_matrix *another = random_matrix(1, 1);
             multiply(own, (fb_product){view_of(noise, 1, 1), another, view_of(NULL, 1, 1), .threads = 1},

@@ -122,7 +122,7 @@ bool fb_gemm(const fb_kernel_set *set, const fb_product *product) {
         fb_plan_product(set, product, 1, job.is_repeat, &job.plan);
     job.set = job.plan.takes_amx ? set : quickest_set(set, product);
     const fb_split *split = &job.plan.split;
-    if (split->threads == 1 && split->units == split->most_groups) { /* one task, which may be very brief */
+    if (split->threads == 1 && split->units == split->most_units) { /* one task, which may be very brief */
         fb_worker worker = worker_for(&job, product, scratch);
         fb_run_task(&worker, &job.plan, (fb_task){0, split->units});
     } else {

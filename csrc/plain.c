@@ -28,7 +28,7 @@ static void multiply_with_quads(const fb_kernel_set *set, fb_plain *p) {
 
 /* It may use `p` up. */
 FB_INLINE void multiply(const fb_worker *worker, fb_plain *p) {
-    if (worker->slab.takes_quads)
+    if (worker->slab.takes_quads && fb_edge_columns(worker->set, p->cols) <= 4 * FB_MOST_QUADS)
         multiply_with_quads(worker->set, p);
     else if (worker->pairs_in_tiles)
         worker->set->multiply_pairing(p);

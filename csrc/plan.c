@@ -1,13 +1,12 @@
 /* How a product is cut into tasks, and how many threads share them. */
 #include "cpu.h"
+#include "cut.h"
 #include "gemm.h"
 
 enum {
     /* Work is counted in multiply-adds, of which a core does 40,000 to 100,000 in a microsecond. */
     WRITING_WORK_PER_DISTANT_THREAD = 1250000,
     BRIEF_WORK = 12000000,
-    /* Spare units even out threads that start late or run slowly. */
-    UNITS_PER_THREAD = 16,
     /* Each row block reads, and perhaps decodes, the weights again. With this many rows that is cheap. */
     CHEAP_BLOCK_ROWS = 72,
     FREE_BLOCK_ROWS = 120, /* and with this many, for float32, it does not show */
@@ -32,13 +31,6 @@ static double work_of(const fb_product *product, bool takes_amx) {
     }
     double rows = (double)fb_max(product->a.rows, fetching_rows);
     return rows * (double)(b->is_narrow ? b->n + 1 : fb_round_up(b->n, FB_PANEL)) * (double)fb_max(b->k, 3);
-}
-
-/* Rows are cut further only if the columns alone give the threads too few units. */
-static int64_t row_blocks_for_threads(int64_t rows, int64_t groups, int cheap_rows, int threads) {
-    const int64_t needed = fb_ceil_div(threads, groups);
-    const int64_t wanted = fb_ceil_div((int64_t)UNITS_PER_THREAD * threads, groups);
-    return needed * fb_max(1, fb_min(wanted, rows / cheap_rows) / needed);
 }
 
 /* Tall blocks read the weights less often. But float32 needs no decoding, so reading it again can be cheaper
@@ -69,6 +61,13 @@ static int tile_height(const fb_kernel_set *set, const fb_product *product) {
     return quad_rows ? quad_rows : set->tile_rows;
 }
 
+/* 0 if groups must stay whole. With a row or two, half a group has too few sums to be much quicker. With a
+ * group or two, reading `a` again costs more than reading the weights again. */
+static int64_t halves_of(const fb_product *product) {
+    const int64_t halves = fb_ceil_div(product->b->n, FB_GROUP / 2 * FB_PANEL);
+    return product->a.rows > 2 && halves > 4 ? halves : 0;
+}
+
 /* With a K of a few, much of the time can go into moving lines of `out` from one core to another. */
 static int threads_for(const fb_matrix *b, double work, int most) {
     const bool moves_lines = fb_cpu.has_distant_cores && b->k <= MOST_WRITING_DEPTH / 2;
@@ -83,7 +82,8 @@ static bool alternating_pays(const fb_product *product, const fb_split *split) {
     const int size = fb_formats[product->b->type].size;
     const int64_t bytes = fb_div(fb_weight_bytes(product->b), split->threads);
     return size > 1 && product->a.rows <= 2 * size && bytes > fb_cpu.l2_bytes * 3 / 4 &&
-           bytes <= fb_cpu.l2_bytes * 8 && (split->threads == 1 || split->groups >= 4 * split->threads);
+           bytes <= fb_cpu.l2_bytes * 8 &&
+           (split->threads == 1 || split->across >= 4 * split->whole * split->threads);
 }
 
 void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int most_threads, bool is_repeat,
@@ -101,21 +101,26 @@ void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int mo
     const int height = takes_amx              ? FB_AMX_ROWS
                        : plan->pairs_in_tiles ? 2 * set->tile_rows
                                               : tile_height(set, product);
-    const int64_t most_rows = most_block_rows(b, rows, slab_floats, takes_dot);
-    int64_t row_blocks = fb_ceil_div(rows, fb_div(most_rows, height) * height);
-    const bool mostly_writes = b->k <= MOST_WRITING_DEPTH;
-    const int64_t run_groups =
-        mostly_writes || plan->pairs_in_tiles ? fb_min(groups, FB_MAX_GROUP / FB_GROUP) : 1;
-    const int cheap_rows = takes_amx       ? CHEAP_AMX_BLOCK_ROWS
-                           : mostly_writes ? SHORT_BLOCK_ROWS
-                                           : CHEAP_BLOCK_ROWS;
-    if (threads > 1)
-        row_blocks =
-            fb_max(row_blocks, row_blocks_for_threads(rows, fb_div(groups, run_groups), cheap_rows, threads));
+    const int64_t most_rows = fb_div(most_block_rows(b, rows, slab_floats, takes_dot), height) * height;
+    const bool mostly_writes = b->k <= MOST_WRITING_DEPTH, takes_runs = mostly_writes || plan->pairs_in_tiles;
+    const int64_t run_groups = takes_runs ? fb_min(groups, FB_MAX_GROUP / FB_GROUP) : 1;
+    const fb_cut cut = fb_cut_for_threads(&(fb_cutting){
+        .rows = rows,
+        .fewest_blocks = fb_ceil_div(rows, most_rows),
+        .groups = fb_div(groups, run_groups),
+        .halves = takes_runs ? 0 : halves_of(product),
+        .threads = threads,
+        .tile_rows = height,
+        .has_shorter_tiles = height == set->tile_rows && !b->is_narrow,
+        .cheap_rows = takes_amx       ? CHEAP_AMX_BLOCK_ROWS
+                      : mostly_writes ? SHORT_BLOCK_ROWS
+                                      : CHEAP_BLOCK_ROWS,
+    });
 
     plan->is_brief = work < BRIEF_WORK;
     plan->alternates = false;
-    plan->block_rows = (int)fb_min(rows, fb_round_up(fb_ceil_div(rows, row_blocks), height));
+    plan->block_rows = cut.block_rows;
+    plan->unit_panels = cut.has_halves ? FB_GROUP / 2 : FB_GROUP;
     /* A row of a chunk takes as much room in bfloat16 as in float32. */
     const int64_t slab_rows = takes_amx ? fb_round_up(plan->block_rows, FB_AMX_ROWS / 2) : plan->block_rows;
     const int chunk = takes_amx || takes_dot ? FB_DOT_CHUNK : FB_CHUNK;
@@ -124,15 +129,16 @@ void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int mo
         plan->slab_depth = (int)b->k;
 
     fb_split *split = &plan->split;
-    split->groups = split->most_groups = groups;
-    split->units = fb_ceil_div(rows, plan->block_rows) * groups;
+    split->whole = cut.has_halves ? 2 : 1;
+    split->across = split->most_units = fb_ceil_div(b->n, plan->unit_panels * FB_PANEL);
+    split->units = fb_ceil_div(rows, plan->block_rows) * split->across;
     split->threads = (int)fb_min(threads, split->units);
-    split->least_groups = fb_min(run_groups, fb_div(split->units, split->threads));
+    split->least_units = fb_min(run_groups, fb_div(split->units, split->threads));
     if (b->k > plan->slab_depth) { /* between slabs, the sums of a whole task wait in scratch */
         const int64_t fitting_groups = FB_SUMS_FLOATS / (FB_GROUP * FB_PANEL) / plan->block_rows;
-        split->most_groups = fb_ceil_div(groups, fb_ceil_div(groups, fitting_groups));
+        split->most_units = split->whole * fb_ceil_div(groups, fb_ceil_div(groups, fitting_groups));
     } else if (is_repeat && alternating_pays(product, split)) {
         plan->alternates = true; /* a task always runs forward, so they must be short */
-        split->most_groups = fb_ceil_div(groups * (fb_cpu.l2_bytes / 4), fb_weight_bytes(b));
+        split->most_units = split->whole * fb_ceil_div(groups * (fb_cpu.l2_bytes / 4), fb_weight_bytes(b));
     }
 }

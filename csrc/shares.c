@@ -23,10 +23,11 @@ fb_claims fb_start_claims(const fb_split *split, fb_share *shares, int thread, b
 /* Tasks shrink as a share runs out: large ones load `a` less often, and small ones let all finish together.
  */
 static int64_t units_to_take(const fb_split *split, int64_t left, int64_t edge, bool goes_forward) {
-    const int64_t wanted = split->threads == 1 ? left : fb_max((left + 1) / 2, split->least_groups);
-    const int64_t to_next_block = fb_round_up(edge + goes_forward, split->groups) - edge;
-    const int64_t in_block = goes_forward ? to_next_block : split->groups - to_next_block;
-    return fb_min(fb_min(wanted, split->most_groups), fb_min(in_block, left));
+    const int64_t wanted =
+        split->threads == 1 ? left : fb_round_up(fb_max((left + 1) / 2, split->least_units), split->whole);
+    const int64_t to_next_block = fb_round_up(edge + goes_forward, split->across) - edge;
+    const int64_t in_block = goes_forward ? to_next_block : split->across - to_next_block;
+    return fb_min(fb_min(wanted, split->most_units), fb_min(in_block, left));
 }
 
 /* Lowering `left` first keeps the two edges from crossing. */
@@ -58,7 +59,7 @@ bool fb_claim_task(fb_claims *claims, fb_task *task) {
     if (claims->next == claims->last_end && !claim_units(claims))
         return false;
     /* If another thread moved the edge meanwhile, the units may lie in two blocks of rows. */
-    const int64_t end = fb_min(claims->last_end, fb_round_up(claims->next + 1, claims->split->groups));
+    const int64_t end = fb_min(claims->last_end, fb_round_up(claims->next + 1, claims->split->across));
     *task = (fb_task){claims->next, end - claims->next};
     claims->next = end;
     return true;

@@ -67,16 +67,17 @@ static void point_at_rows(const fb_worker *worker, fb_slab *slab) {
 
 /* In place, rows that lie whole pages apart crowd into a few cache sets, and any others cost more TLB
  * entries. A tile's rows fit in an L1 of twelve ways, and then only L2 can be crowded. */
-static bool copying_pays(const fb_product *product, int rows) {
+static bool copying_pays(const fb_worker *worker, int rows) {
+    const fb_product *product = worker->product;
     if (fb_cpu.l1_ways >= 12)
-        return rows > 64 && product->b->n > 256 && product->a.row_stride % 16384 == 0;
-    return rows > 4 && product->b->n > (product->a.row_stride % 4096 ? 2048 : 128);
+        return rows > 64 && worker->slab_uses > 256 && product->a.row_stride % 16384 == 0;
+    return rows > 4 && worker->slab_uses > (product->a.row_stride % 4096 ? 2048 : 128);
 }
 
 /* With a short K, or many rows and few columns, amplifying `a` would cost more than quicker decoding saves.
  */
-static bool amplifying_pays(const fb_product *product, int rows) {
-    return product->b->k >= 32 && (rows <= product->b->n / 2 || copying_pays(product, rows));
+static bool amplifying_pays(const fb_worker *worker, int rows) {
+    return worker->product->b->k >= 32 && (rows <= worker->slab_uses / 2 || copying_pays(worker, rows));
 }
 
 /* With headroom, chains are too small by that much, and so would underflow sooner than the true ones. They
@@ -97,7 +98,7 @@ static bool try_shift(const fb_worker *worker, fb_slab *slab) {
     const fb_route shift = fb_formats[b->type].shift;
     const fb_decoder_kernels *kernels = &worker->set->decoders[shift.decoder];
     if (!fb_cpu.fast_subnormals || !kernels->multiply || b->has_infinity || fb_scales_each_weight(b) ||
-        !amplifying_pays(worker->product, slab->window.rows) || !subnormals_are_kept())
+        !amplifying_pays(worker, slab->window.rows) || !subnormals_are_kept())
         return false;
     take_route(worker, slab, shift);
     if (slab->decoding != FB_IN_REGISTERS && !kernels->multiply_and_widen)
@@ -111,15 +112,14 @@ static bool try_shift(const fb_worker *worker, fb_slab *slab) {
 
 /* This works for any activations: when they aren't amplified, widening applies the gain to the weights. */
 static void take_general_route(const fb_worker *worker, fb_slab *slab) {
-    const fb_product *product = worker->product;
-    take_route(worker, slab, fb_general_route(worker->set, product->b->type));
+    take_route(worker, slab, fb_general_route(worker->set, worker->product->b->type));
     if (slab->route.gain && slab->decoding != FB_BEFORE_TILES) {
-        if ((slab->decoding == FB_IN_REGISTERS || amplifying_pays(product, slab->window.rows)) &&
+        if ((slab->decoding == FB_IN_REGISTERS || amplifying_pays(worker, slab->window.rows)) &&
             copy_rows(worker, slab, slab->route.gain))
             return;
         slab->decoding = FB_BEFORE_TILES;
     }
-    if (copying_pays(product, slab->window.rows))
+    if (copying_pays(worker, slab->window.rows))
         copy_rows(worker, slab, 0);
     else
         point_at_rows(worker, slab);
@@ -174,8 +174,7 @@ void fb_load_slab(fb_worker *worker, fb_window window) {
         slab->is_plain = fb_suits_plain_dots(worker, window.rows);
         slab->takes_quads = false;
         take_route(worker, slab, (fb_route){fb_formats[worker->product->b->type].dot, 0});
-        fb_load_pairs(worker, slab, slab->is_plain ? 2 : FB_STEP,
-                      !copying_pays(worker->product, window.rows));
+        fb_load_pairs(worker, slab, slab->is_plain ? 2 : FB_STEP, !copying_pays(worker, window.rows));
         return;
     }
     slab->is_plain = fb_suits_plain_kernel(worker, window.rows);

@@ -22,14 +22,18 @@ static void multiply_edge(const fb_worker *worker, const fb_row_tiles *tiles, fb
 
 void fb_run_task(fb_worker *worker, const fb_plan *plan, fb_task task) {
     const fb_matrix *b = worker->product->b;
-    const int64_t groups = plan->split.groups, block = fb_div(task.unit, groups);
-    const int64_t row = block * plan->block_rows, first = (task.unit - block * groups) * FB_GROUP;
-    const int64_t last = fb_min(first + task.units * FB_GROUP, fb_ceil_div(b->n, FB_PANEL));
+    const int64_t across = plan->split.across, block = fb_div(task.unit, across);
+    const int64_t row = block * plan->block_rows, first = (task.unit - block * across) * plan->unit_panels;
+    const int64_t last = fb_min(first + task.units * plan->unit_panels, fb_ceil_div(b->n, FB_PANEL));
     const int rows = (int)fb_min(plan->block_rows, worker->product->a.rows - row);
     if (b->is_narrow) {
         fb_multiply_narrow(worker, row, rows);
         return;
     }
+
+    const int64_t units =
+        b->k > plan->slab_depth ? task.units : fb_ceil_div(plan->split.units, plan->split.threads);
+    worker->slab_uses = fb_min(units * plan->unit_panels * FB_PANEL, b->n);
 
     /* With K = 0 there is still one slab and one slice, both empty, for the epilogue's sake. */
     for (int64_t slab_k = 0; slab_k == 0 || slab_k < b->k; slab_k += plan->slab_depth) {

@@ -31,10 +31,10 @@ enum {
     FB_TILE_FLOATS = FB_MAX_ROWS * FB_MAX_GROUP * FB_PANEL,
 };
 
-/* Work is dealt out in units of `block_rows` by FB_GROUP panels. */
+/* Work is dealt out in units of `block_rows` by `unit_panels`, which is FB_GROUP or half of that. */
 typedef struct {
     fb_split split;
-    int block_rows;
+    int block_rows, unit_panels;
     int slab_depth;
     bool takes_amx;
     bool pairs_in_tiles; /* the dot kernel reads `a` in place, though it is not pairs; a slab has all of K */
@@ -87,6 +87,7 @@ typedef struct {
     fb_gemm_scratch *scratch;
     bool is_repeat; /* the last product had the same weights, so they are cached if they fit */
     bool takes_amx, pairs_in_tiles;
+    int64_t slab_uses; /* about how many columns it will multiply by a slab that it loads */
     fb_slab slab;
 } fb_worker;
 

@@ -7,9 +7,10 @@
 
 /* Units are numbered along the rows of `out`. */
 typedef struct {
-    int64_t groups;                    /* units across one block of rows */
-    int64_t units;                     /* in all */
-    int64_t least_groups, most_groups; /* in one task; the end of a block or share may cut it shorter */
+    int64_t across;                  /* units in one block of rows */
+    int64_t units;                   /* in all */
+    int64_t least_units, most_units; /* in one task; the end of a block or share may cut it shorter */
+    int whole;                       /* so many are best taken together */
     int threads;
 } fb_split;
 

@@ -137,6 +137,19 @@ def test_products_of_several_tasks_and_slabs(isa, rng, weight_type, shape):
         assert_array_equal(fb.packed_gemm(a, packed, threads=threads), expected)
 
 
+@pytest.mark.parametrize("shape", [(40, 148, 420), (50, 276, 400), (7, 161, 2600), (4, 770, 4400)], ids=str)
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("weight_type", ["float32", "float8_e4m3fn"])
+def test_threads_that_share_a_group_of_columns(isa, rng, weight_type, precision, shape):
+    m, n, k = shape
+    a, b = small_integers(rng, (m, k)), small_integers(rng, (k, n), weight_type)
+    bias = small_integers(rng, n)
+    expected, packed = wide(a) @ wide(b) + bias, fb.pack(b)
+    for threads in (1, 2, 3, 5, 8):
+        result = fb.packed_gemm(a, packed, bias=bias, precision=precision, threads=threads)
+        assert_array_equal(result, expected, err_msg=f"{threads} threads")
+
+
 @pytest.mark.parametrize("leading", [(), (1,), (2, 3), (2, 1, 3), (2, 0, 3)], ids=str)
 def test_leading_axes_are_kept(rng, leading):
     a, b = small_integers(rng, (*leading, 5)), small_integers(rng, (5, 7))

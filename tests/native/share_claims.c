@@ -22,7 +22,7 @@ static int draw(int below) {
 static void start_deal(deal *d, int most_threads) {
     const int groups = 1 + draw(draw(2) ? 5 : 200), units = groups * (1 + draw(MOST_UNITS / 200));
     const int threads = 1 + draw(units < most_threads ? units : most_threads);
-    d->split = (fb_split){groups, units, 1 + draw(3), 1 + draw(groups), threads};
+    d->split = (fb_split){groups, units, 1 + draw(3), 1 + draw(groups), 1 + draw(2), threads};
     d->is_reversed = draw(2);
     memset(d->runs, 0, sizeof d->runs);
     fb_deal_shares(&d->split, d->shares);
@@ -33,8 +33,8 @@ static bool run_next_task(deal *d, fb_claims *claims) {
     if (!fb_claim_task(claims, &task))
         return false;
     CHECK(task.unit >= 0 && task.units >= 1 && task.unit + task.units <= d->split.units);
-    CHECK(task.units <= d->split.most_groups);
-    CHECK(task.unit / d->split.groups == (task.unit + task.units - 1) / d->split.groups);
+    CHECK(task.units <= d->split.most_units);
+    CHECK(task.unit / d->split.across == (task.unit + task.units - 1) / d->split.across);
     for (int64_t unit = task.unit; unit < task.unit + task.units; unit++)
         d->runs[unit]++;
     return true;
@@ -65,7 +65,7 @@ static void claim_all(void *context, int thread, void *scratch) {
 
 /* Threads that keep pace take no unit of another's, and a reversed deal starts where the other one ends. */
 static void check_threads_stay_at_home(deal *d, int threads, int each) {
-    d->split = (fb_split){threads * each, threads * each, 1, 1, threads};
+    d->split = (fb_split){threads * each, threads * each, 1, 1, 1, threads};
     for (int is_reversed = 0; is_reversed < 2; is_reversed++) {
         fb_deal_shares(&d->split, d->shares);
         for (int thread = 0; thread < threads; thread++) {

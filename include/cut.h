@@ -1,0 +1,33 @@
+/* Cuts `out` into units, so that the threads finish together. A unit is a block of rows by a group of
+ * columns, or by half of one. */
+#ifndef FB_CUT_H
+#define FB_CUT_H
+
+#include "compiler.h"
+
+typedef struct {
+    int64_t rows, fewest_blocks;
+    int64_t groups, halves; /* across all columns; no halves if groups must stay whole */
+    int threads, tile_rows;
+    bool has_shorter_tiles; /* that are about as quick, so a block need not be whole tiles */
+    int cheap_rows;         /* so many make up for reading the weights again */
+} fb_cutting;
+
+typedef struct {
+    int block_rows;
+    bool has_halves;
+} fb_cut;
+
+/* The tallest of about so many blocks. */
+FB_INLINE int fb_block_rows(const fb_cutting *c, int64_t blocks, bool takes_whole_tiles) {
+    const int64_t rows = fb_max(fb_ceil_div(c->rows, blocks), c->tile_rows);
+    return (int)fb_min(c->rows, takes_whole_tiles ? fb_round_up(rows, c->tile_rows) : rows);
+}
+
+fb_cut fb_find_even_cut(const fb_cutting *c);
+
+FB_INLINE fb_cut fb_cut_for_threads(const fb_cutting *c) {
+    return c->threads > 1 ? fb_find_even_cut(c) : (fb_cut){fb_block_rows(c, c->fewest_blocks, true), false};
+}
+
+#endif
