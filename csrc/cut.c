@@ -32,10 +32,12 @@ static void try_blocks(const fb_cutting *c, int64_t blocks, bool has_halves, can
     }
 }
 
-/* For any number of units in the largest share, the most blocks that give no more are the best. */
-static void try_shares(const fb_cutting *c, int64_t fewest_blocks, bool has_halves, candidate *best) {
+/* For any number of units in the largest share, the most blocks that give no more are the best. It starts at
+ * about so many blocks. */
+static void try_shares(const fb_cutting *c, int64_t blocks, bool has_halves, candidate *best) {
     const int64_t across = has_halves ? c->halves : c->groups;
-    const int64_t least = fb_ceil_div(fewest_blocks * across, c->threads);
+    const int64_t least =
+        fb_max(fb_ceil_div(c->fewest_blocks * across, c->threads), fb_div(blocks * across, c->threads));
     for (int64_t share = least; share < least + TRIES; share++)
         try_blocks(c, fb_div(share * c->threads, across), has_halves, best);
 }

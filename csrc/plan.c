@@ -61,10 +61,15 @@ static int tile_height(const fb_kernel_set *set, const fb_product *product) {
     return quad_rows ? quad_rows : set->tile_rows;
 }
 
+/* How many units of so many panels the columns are worth. A short last one is quick. */
+static int64_t units_across(const fb_matrix *b, int panels) {
+    return fb_max(fb_div(b->n + panels * FB_PANEL / 2, panels * FB_PANEL), 1);
+}
+
 /* 0 if groups must stay whole. With a row or two, half a group has too few sums to be much quicker. With a
  * group or two, reading `a` again costs more than reading the weights again. */
 static int64_t halves_of(const fb_product *product) {
-    const int64_t halves = fb_ceil_div(product->b->n, FB_GROUP / 2 * FB_PANEL);
+    const int64_t halves = units_across(product->b, FB_GROUP / 2);
     return product->a.rows > 2 && halves > 4 ? halves : 0;
 }
 
@@ -107,7 +112,7 @@ void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int mo
     const fb_cut cut = fb_cut_for_threads(&(fb_cutting){
         .rows = rows,
         .fewest_blocks = fb_ceil_div(rows, most_rows),
-        .groups = fb_div(groups, run_groups),
+        .groups = takes_runs ? fb_div(groups, run_groups) : units_across(b, FB_GROUP),
         .halves = takes_runs ? 0 : halves_of(product),
         .threads = threads,
         .tile_rows = height,
