@@ -26,7 +26,8 @@ static candidate estimate(const fb_cutting *c, fb_cut cut) {
 
 static void try_blocks(const fb_cutting *c, int64_t blocks, bool has_halves, candidate *best) {
     for (int is_ragged = 0; is_ragged <= c->has_shorter_tiles; is_ragged++) {
-        const candidate next = estimate(c, (fb_cut){fb_block_rows(c, blocks, !is_ragged), has_halves});
+        const candidate next =
+            estimate(c, (fb_cut){fb_block_rows(c->rows, blocks, c->tile_rows, !is_ragged), has_halves});
         if (next.time < WORTH_A_CHANGE * best->time)
             *best = next;
     }
@@ -45,7 +46,7 @@ static void try_shares(const fb_cutting *c, int64_t blocks, bool has_halves, can
 fb_cut fb_find_even_cut(const fb_cutting *c) {
     const int64_t wanted_blocks = fb_ceil_div((int64_t)UNITS_PER_THREAD * c->threads, c->groups);
     const int64_t blocks = fb_max(c->fewest_blocks, fb_min(wanted_blocks, fb_div(c->rows, c->cheap_rows)));
-    candidate best = estimate(c, (fb_cut){fb_block_rows(c, blocks, true), false});
+    candidate best = estimate(c, (fb_cut){fb_block_rows(c->rows, blocks, c->tile_rows, true), false});
     const double even_time =
         2.0 * (double)c->groups * (double)(c->rows + blocks * reading_rows(c)) / c->threads;
     if (even_time < WORTH_A_CHANGE * best.time)

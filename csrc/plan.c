@@ -91,54 +91,48 @@ static bool alternating_pays(const fb_product *product, const fb_split *split) {
            (split->threads == 1 || split->across >= 4 * split->whole * split->threads);
 }
 
-void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int most_threads, bool is_repeat,
-                     fb_plan *plan) {
-    const fb_matrix *b = product->b;
-    const int64_t rows = product->a.rows, groups = fb_ceil_div(b->n, FB_GROUP * FB_PANEL);
-    const bool takes_amx = plan->takes_amx = fb_takes_amx(set, product);
-    const double work = work_of(product, takes_amx);
-    const int threads = threads_for(b, work, most_threads);
+/* How many groups a task should take together, or 0 if it makes no difference. */
+static int64_t run_of_groups(const fb_matrix *b, const fb_plan *plan) {
+    const bool takes_runs = b->k <= MOST_WRITING_DEPTH || plan->pairs_in_tiles;
+    return takes_runs ? fb_min(fb_ceil_div(b->n, FB_GROUP * FB_PANEL), FB_MAX_GROUP / FB_GROUP) : 0;
+}
 
-    /* The slab gets half of L2; weights and sums stream through the rest. */
-    const int64_t slab_floats = fb_min(fb_max(fb_cpu.l2_bytes / 8, 32 * 1024), FB_SLAB_FLOATS);
-    const bool takes_dot = !takes_amx && fb_takes_dot(set, product);
-    plan->pairs_in_tiles = takes_dot && fb_suits_pairing_in_tiles(product, threads);
-    const int height = takes_amx              ? FB_AMX_ROWS
+static fb_cut cut_for(const fb_kernel_set *set, const fb_product *product, const fb_plan *plan,
+                      int64_t most_rows, int threads) {
+    const fb_matrix *b = product->b;
+    const int height = plan->takes_amx        ? FB_AMX_ROWS
                        : plan->pairs_in_tiles ? 2 * set->tile_rows
                                               : tile_height(set, product);
-    const int64_t most_rows = fb_div(most_block_rows(b, rows, slab_floats, takes_dot), height) * height;
-    const bool mostly_writes = b->k <= MOST_WRITING_DEPTH, takes_runs = mostly_writes || plan->pairs_in_tiles;
-    const int64_t run_groups = takes_runs ? fb_min(groups, FB_MAX_GROUP / FB_GROUP) : 1;
-    const fb_cut cut = fb_cut_for_threads(&(fb_cutting){
+    const int64_t rows = product->a.rows,
+                  fewest_blocks = fb_ceil_div(rows, fb_div(most_rows, height) * height);
+    if (threads == 1)
+        return (fb_cut){fb_block_rows(rows, fewest_blocks, height, true), false};
+    const int64_t run = run_of_groups(b, plan);
+    return fb_find_even_cut(&(fb_cutting){
         .rows = rows,
-        .fewest_blocks = fb_ceil_div(rows, most_rows),
-        .groups = takes_runs ? fb_div(groups, run_groups) : units_across(b, FB_GROUP),
-        .halves = takes_runs ? 0 : halves_of(product),
+        .fewest_blocks = fewest_blocks,
+        .groups = run ? fb_div(fb_ceil_div(b->n, FB_GROUP * FB_PANEL), run) : units_across(b, FB_GROUP),
+        .halves = run ? 0 : halves_of(product),
         .threads = threads,
         .tile_rows = height,
         .has_shorter_tiles = height == set->tile_rows && !b->is_narrow,
-        .cheap_rows = takes_amx       ? CHEAP_AMX_BLOCK_ROWS
-                      : mostly_writes ? SHORT_BLOCK_ROWS
-                                      : CHEAP_BLOCK_ROWS,
+        .cheap_rows = plan->takes_amx              ? CHEAP_AMX_BLOCK_ROWS
+                      : b->k <= MOST_WRITING_DEPTH ? SHORT_BLOCK_ROWS
+                                                   : CHEAP_BLOCK_ROWS,
     });
+}
 
-    plan->is_brief = work < BRIEF_WORK;
-    plan->alternates = false;
-    plan->block_rows = cut.block_rows;
-    plan->unit_panels = cut.has_halves ? FB_GROUP / 2 : FB_GROUP;
-    /* A row of a chunk takes as much room in bfloat16 as in float32. */
-    const int64_t slab_rows = takes_amx ? fb_round_up(plan->block_rows, FB_AMX_ROWS / 2) : plan->block_rows;
-    const int chunk = takes_amx || takes_dot ? FB_DOT_CHUNK : FB_CHUNK;
-    plan->slab_depth = (int)fb_max(fb_div(slab_floats / FB_CHUNK, slab_rows), 1) * chunk;
-    if (plan->pairs_in_tiles)
-        plan->slab_depth = (int)b->k;
-
+static void size_tasks(const fb_product *product, bool has_halves, int threads, bool is_repeat,
+                       fb_plan *plan) {
+    const fb_matrix *b = product->b;
+    const int64_t groups = fb_ceil_div(b->n, FB_GROUP * FB_PANEL);
     fb_split *split = &plan->split;
-    split->whole = cut.has_halves ? 2 : 1;
-    split->across = split->most_units = fb_ceil_div(b->n, plan->unit_panels * FB_PANEL);
-    split->units = fb_ceil_div(rows, plan->block_rows) * split->across;
+    split->whole = has_halves ? 2 : 1;
+    split->across = split->most_units = has_halves ? fb_ceil_div(b->n, FB_GROUP / 2 * FB_PANEL) : groups;
+    split->units = fb_ceil_div(product->a.rows, plan->block_rows) * split->across;
     split->threads = (int)fb_min(threads, split->units);
-    split->least_units = fb_min(run_groups, fb_div(split->units, split->threads));
+    split->least_units = fb_min(run_of_groups(b, plan), fb_div(split->units, split->threads));
+    plan->alternates = false;
     if (b->k > plan->slab_depth) { /* between slabs, the sums of a whole task wait in scratch */
         const int64_t fitting_groups = FB_SUMS_FLOATS / (FB_GROUP * FB_PANEL) / plan->block_rows;
         split->most_units = split->whole * fb_ceil_div(groups, fb_ceil_div(groups, fitting_groups));
@@ -146,4 +140,30 @@ void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int mo
         plan->alternates = true; /* a task always runs forward, so they must be short */
         split->most_units = split->whole * fb_ceil_div(groups * (fb_cpu.l2_bytes / 4), fb_weight_bytes(b));
     }
+}
+
+void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int most_threads, bool is_repeat,
+                     fb_plan *plan) {
+    const fb_matrix *b = product->b;
+    const bool takes_amx = plan->takes_amx = fb_takes_amx(set, product);
+    const double work = work_of(product, takes_amx);
+    const int threads = threads_for(b, work, most_threads);
+    plan->is_brief = work < BRIEF_WORK;
+
+    /* The slab gets half of L2; weights and sums stream through the rest. */
+    const int64_t slab_floats = fb_min(fb_max(fb_cpu.l2_bytes / 8, 32 * 1024), FB_SLAB_FLOATS);
+    const bool takes_dot = !takes_amx && fb_takes_dot(set, product);
+    plan->pairs_in_tiles = takes_dot && fb_suits_pairing_in_tiles(product, threads);
+    const fb_cut cut =
+        cut_for(set, product, plan, most_block_rows(b, product->a.rows, slab_floats, takes_dot), threads);
+    plan->block_rows = cut.block_rows;
+    plan->unit_panels = cut.has_halves ? FB_GROUP / 2 : FB_GROUP;
+
+    /* A row of a chunk takes as much room in bfloat16 as in float32. */
+    const int64_t slab_rows = takes_amx ? fb_round_up(plan->block_rows, FB_AMX_ROWS / 2) : plan->block_rows;
+    const int chunk = takes_amx || takes_dot ? FB_DOT_CHUNK : FB_CHUNK;
+    plan->slab_depth = (int)fb_max(fb_div(slab_floats / FB_CHUNK, slab_rows), 1) * chunk;
+    if (plan->pairs_in_tiles)
+        plan->slab_depth = (int)b->k;
+    size_tasks(product, cut.has_halves, threads, is_repeat, plan);
 }

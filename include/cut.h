@@ -18,16 +18,12 @@ typedef struct {
     bool has_halves;
 } fb_cut;
 
-/* The tallest of about so many blocks. */
-FB_INLINE int fb_block_rows(const fb_cutting *c, int64_t blocks, bool takes_whole_tiles) {
-    const int64_t rows = fb_max(fb_ceil_div(c->rows, blocks), c->tile_rows);
-    return (int)fb_min(c->rows, takes_whole_tiles ? fb_round_up(rows, c->tile_rows) : rows);
+/* Of the tallest of about so many blocks. */
+FB_INLINE int fb_block_rows(int64_t rows, int64_t blocks, int tile_rows, bool takes_whole_tiles) {
+    const int64_t least = fb_max(fb_ceil_div(rows, blocks), tile_rows);
+    return (int)fb_min(rows, takes_whole_tiles ? fb_round_up(least, tile_rows) : least);
 }
 
 fb_cut fb_find_even_cut(const fb_cutting *c);
-
-FB_INLINE fb_cut fb_cut_for_threads(const fb_cutting *c) {
-    return c->threads > 1 ? fb_find_even_cut(c) : (fb_cut){fb_block_rows(c, c->fewest_blocks, true), false};
-}
 
 #endif
