@@ -24,23 +24,24 @@ static candidate estimate(const fb_cutting *c, fb_cut cut) {
                        (cut.has_halves ? most + LONE_HALF : 2 * most) * (cut.block_rows + reading_rows(c))};
 }
 
-static void try_blocks(const fb_cutting *c, int64_t blocks, bool has_halves, candidate *best) {
-    for (int is_ragged = 0; is_ragged <= c->has_shorter_tiles; is_ragged++) {
-        const candidate next =
-            estimate(c, (fb_cut){fb_block_rows(c->rows, blocks, c->tile_rows, !is_ragged), has_halves});
-        if (next.time < WORTH_A_CHANGE * best->time)
-            *best = next;
-    }
+static void try_cut(const fb_cutting *c, fb_cut cut, candidate *best) {
+    const candidate next = estimate(c, cut);
+    if (next.time < WORTH_A_CHANGE * best->time)
+        *best = next;
 }
 
-/* For any number of units in the largest share, the most blocks that give no more are the best. It starts at
- * about so many blocks. */
+/* Tries a few sizes of the largest share, from about what `blocks` give. For each, the most blocks that fit
+ * are the best. */
 static void try_shares(const fb_cutting *c, int64_t blocks, bool has_halves, candidate *best) {
     const int64_t across = has_halves ? c->halves : c->groups;
     const int64_t least =
         fb_max(fb_ceil_div(c->fewest_blocks * across, c->threads), fb_div(blocks * across, c->threads));
-    for (int64_t share = least; share < least + TRIES; share++)
-        try_blocks(c, fb_div(share * c->threads, across), has_halves, best);
+    for (int64_t share = least; share < least + TRIES; share++) {
+        const int64_t fitting = fb_div(share * c->threads, across);
+        try_cut(c, (fb_cut){fb_block_rows(c->rows, fitting, c->tile_rows, true), has_halves}, best);
+        if (c->has_shorter_tiles)
+            try_cut(c, (fb_cut){fb_block_rows(c->rows, fitting, c->tile_rows, false), has_halves}, best);
+    }
 }
 
 fb_cut fb_find_even_cut(const fb_cutting *c) {

@@ -26,7 +26,7 @@ static void multiply_with_quads(const fb_kernel_set *set, fb_plain *p) {
         multiply_panels(&set->plain, p);
 }
 
-/* It may use `p` up. */
+/* It may use `p` up. A task that ends or starts in mid-group can have an edge too wide for quads. */
 FB_INLINE void multiply(const fb_worker *worker, fb_plain *p) {
     if (worker->slab.takes_quads && fb_edge_columns(worker->set, p->cols) <= 4 * FB_MOST_QUADS)
         multiply_with_quads(worker->set, p);

@@ -35,10 +35,8 @@ bool fb_is_likely_in_memory(const fb_worker *worker) {
 static bool wants_l2_stream(const fb_worker *worker, int panels) {
     const fb_matrix *b = worker->product->b;
     const int rows = worker->slab.window.rows;
-    const int width = fb_tile_panels(worker, rows);
-    const bool is_crowded = rows <= worker->set->tile_rows && width < worker->set->tile_panels;
     return fb_cpu.l2_bytes_in_flight && worker->set->decoders[worker->slab.route.decoder].streams_to_l2 &&
-           !is_crowded && panels >= width && fb_is_likely_in_memory(worker) &&
+           panels >= fb_tile_panels(worker, rows) && fb_is_likely_in_memory(worker) &&
            (b->type == FB_FLOAT32 || rows > 2 || b->k > SHORT_DEPTH);
 }
 

@@ -1,6 +1,6 @@
 /* The parts of the GEMM driver. Its loops, from the outside in:
  *
- *     task    a block of rows by a block of panels; what a thread claims        (plan.c, shares.c, task.c)
+ *     task    rows by panels; what a thread claims                       (plan.c, cut.c, shares.c, task.c)
  *     slab    as much of K as fits in L2 for the task's rows of `a`             (slab.c, pairs.c)
  *     group   the panels that are multiplied together                           (slice_size.c)
  *     slice   about a chunk of the group, or more if one kernel has all rows    (slice.c prepares it)
@@ -292,6 +292,7 @@ FB_INLINE int fb_direct_panels(const fb_product *product, int64_t panel, int pan
 /* The bias of these panels as floats, padded; NULL if there is none. */
 const float *fb_load_bias(const fb_worker *worker, int64_t panel, int panels);
 
+/* The columns of a tile. */
 typedef struct {
     int64_t panel;
     int panels;

@@ -22,7 +22,7 @@ FB_INLINE bool prefetches_twice(fb_decoder decoder, int rows) {
 }
 
 /* The kind of prefetch is part of the instruction, so a choice takes a second copy of a loop. Only the widest
- * tiles have one, and only with the decoders that Zen 4 runs. */
+ * tile of each height has one, and only with the decoders that Zen 4 runs. */
 #ifdef CAN_STREAM_TO_L2
 #define STREAMS_TO_L2(decoder) (!FB_IS_HALF(decoder) && (decoder) != FB_DECODE_TABLE)
 #else
@@ -161,7 +161,7 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, bool wi
             add_twin_rows(decoder, &plan, operands, &at, &c);
         else if (takes_single_rows(decoder, rows))
             add_single_rows(decoder, rows, &plan, operands, &at, &c);
-        else if (STREAMS_TO_L2(decoder) && !widens && panels == TILE_PANELS(rows) && plan.to_l2)
+        else if (STREAMS_TO_L2(decoder) && !widens && panels == tile_width(decoder, rows) && plan.to_l2)
             add_turns(decoder, rows, panels, widens, true, &plan, &aids, operands, &at, &c);
         else
             add_turns(decoder, rows, panels, widens, false, &plan, &aids, operands, &at, &c);
