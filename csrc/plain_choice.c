@@ -41,6 +41,20 @@ static bool suits_lone_tile(const fb_worker *worker, int rows) {
     return rows <= FB_MAX_ROWS && b->n <= 2 * FB_PANEL && b->k > FB_CHUNK && b->k % FB_STEP == 0;
 }
 
+/* A row or two wait for L2, which Zen 5 serves best in long streams. The plain kernel has those if K is one
+ * chunk, and needs no prefetches for them. With a few chunks, only a tile has them. */
+static bool is_plain_quicker_from_l2(const fb_worker *worker, int rows) {
+    const fb_matrix *b = worker->product->b;
+    const int group = FB_GROUP * FB_PANEL;
+    if (fb_cpu.fetches_ahead && rows <= 2 && b->n >= 3 * group) {
+        if (b->k > FB_CHUNK && b->k < 3 * FB_CHUNK)
+            return false;
+        if (b->k <= FB_CHUNK && b->n % group <= b->n / 8) /* narrow sets take the rest a panel at a time */
+            return true;
+    }
+    return !suits_lone_tile(worker, rows);
+}
+
 /* Several tiles lose more at a ragged edge than so few weights take to fetch and widen. */
 static bool is_small_and_ragged(const fb_matrix *b, int rows) {
     return b->n % FB_PANEL && rows > FB_MAX_ROWS && fb_weight_bytes(b) <= 1024 * fb_min(rows, 128);
@@ -80,7 +94,7 @@ bool fb_suits_plain_kernel(const fb_worker *worker, int rows) {
     const fb_matrix *b = worker->product->b;
     if (suits_stacks(worker))
         return false;
-    if (b->type == FB_FLOAT32 && is_cached(worker, rows) && !suits_lone_tile(worker, rows))
+    if (b->type == FB_FLOAT32 && is_cached(worker, rows) && is_plain_quicker_from_l2(worker, rows))
         return true;
     return is_small_and_ragged(b, rows) || saves_half_a_panel(worker, rows) || has_short_side(worker, rows);
 }

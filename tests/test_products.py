@@ -150,6 +150,21 @@ def test_threads_that_share_a_group_of_columns(isa, rng, weight_type, precision,
         assert_array_equal(result, expected, err_msg=f"{threads} threads")
 
 
+@pytest.mark.parametrize(
+    "shape", [(3, 1100), (12, 210), (13, 1217), (64, 448), (256, 330), (300, 200)], ids=str
+)
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("weight_type", ["float32", "bfloat16"])
+def test_a_few_rows_by_the_same_wide_matrix_again(isa, rng, weight_type, precision, shape):
+    b, bias = small_integers(rng, shape, weight_type), small_integers(rng, shape[1])
+    packed = fb.pack(b)
+    for rows in (1, 1, 2, 3):  # the first call makes the matrix count as cached
+        a = small_integers(rng, (rows, shape[0]))
+        product = wide(a) @ wide(b)
+        assert_array_equal(fb.packed_gemm(a, packed, precision=precision), product)
+        assert_array_equal(fb.packed_gemm(a, packed, bias=bias, precision=precision), product + bias)
+
+
 @pytest.mark.parametrize("leading", [(), (1,), (2, 3), (2, 1, 3), (2, 0, 3)], ids=str)
 def test_leading_axes_are_kept(rng, leading):
     a, b = small_integers(rng, (*leading, 5)), small_integers(rng, (5, 7))

@@ -36,6 +36,7 @@
 #endif
 #endif
 #ifdef PLAIN_DECODER
+#include "kernels/apart.h"
 #include "kernels/rounded.h"
 #ifdef HAS_LEAN_TILES
 #include "kernels/lean.h"

@@ -130,12 +130,14 @@ static void multiply_plain(const fb_plain *plain) {
     if (p.is_first && p.depth <= MOST_SHALLOW_DEPTH && p.rows >= TILE_ROWS)
         fb_skip_rows(&p, multiply_shallow(plain));
 #endif
+    if (suits_tiles_apart(plain))
+        fb_skip_panels(&p, multiply_apart(plain));
 #ifdef HAS_LEAN_TILES
-    if (p.is_lean && p.rows == plain->rows)
+    else if (p.is_lean && p.rows == plain->rows)
         take_lean_tiles(plain, &p);
+#endif
     if (!p.cols)
         return;
-#endif
     if (p.cols <= fb_min(MOST_EDGE_COLS, FB_PANEL))
         take_lone_panel(&p);
     else if (p.is_far && p.depth >= 16)
