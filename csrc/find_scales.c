@@ -9,7 +9,7 @@ static const float *peaks_of_elements(fb_packer *p, int64_t line, int64_t end, i
     memset(peaks, 0, (size_t)cols * sizeof *peaks);
     const int most_copied = (int)fb_max(fb_piece_rows(cols), FB_PEAK_ROWS);
     for (fb_window piece = {line, start, 0, cols}; piece.row < end; piece.row += piece.rows) {
-        piece.rows = (int)fb_min(end - piece.row, INT32_MAX);
+        piece.rows = (int)fb_min(fb_min(end, fb_end_in_place(p, piece.row)) - piece.row, INT32_MAX);
         if (!fb_is_in_place(p, piece))
             piece.rows = (int)fb_min(piece.rows, most_copied);
         p->set->raise_peaks(fb_read_piece(p, piece), piece.rows, cols, peaks);
@@ -68,7 +68,7 @@ bool fb_find_scales(fb_packer *p, int64_t band, int64_t first, int64_t end, fb_p
         const float *found = peaks_of_elements(p, line, end_line, start, (int)cols, peaks->of_elements);
         int count = (int)fb_min(cols, end - start);
         if (length > 1) {
-            if (open.left >= cols) /* the padding is zeros, and whole vectors are quicker */
+            if (open.left >= cols && !p->run_on_lines) /* the padding is zeros; whole vectors are quicker */
                 count = (int)cols;
             count = find_peaks_of_blocks(p, found, count, start + cols >= end, &open, peaks->of_blocks);
             found = peaks->of_blocks;

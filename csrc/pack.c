@@ -33,13 +33,20 @@ static void note_specials(const fb_packer *p, fb_window piece, const uint8_t *co
     }
 }
 
-/* Both write the piece's lines end to end. */
+/* These three write the piece's lines end to end. */
 static void copy_codes(const fb_packer *p, fb_window piece, uint8_t *codes) {
     const int size = fb_formats[p->matrix->type].size, padded = piece.cols;
     piece.cols = (int)fb_min(padded, p->lines.cols - piece.col);
     if (piece.cols < padded)
         memset(codes, 0, (size_t)(piece.rows * padded * size));
     fb_copy_window(&p->lines, piece, codes, padded);
+}
+
+static void transpose_floats(fb_packer *p, fb_window piece, uint8_t *codes) {
+    const fb_rows floats = fb_read_piece(p, piece);
+    const size_t bytes = (size_t)piece.cols * sizeof *floats.data;
+    for (int row = 0; row < piece.rows; row++)
+        memcpy(codes + (size_t)row * bytes, floats.data + row * floats.stride, bytes);
 }
 
 static void round_to_codes(fb_packer *p, fb_window piece, uint8_t *codes) {
@@ -51,6 +58,12 @@ static void round_to_codes(fb_packer *p, fb_window piece, uint8_t *codes) {
                        codes + run * count * fb_formats[type].size);
 }
 
+/* Than to gather. Reading such lines only moves their floats, so even a NaN keeps its bits. */
+static bool is_quicker_to_transpose(const fb_view *lines) {
+    const fb_view across = fb_view_transposed(lines);
+    return lines->rows > 2 && fb_view_has_rows_end_to_end(&across);
+}
+
 static void make_codes(fb_packer *p, fb_window tile, ptrdiff_t stride, pack_scratch *scratch) {
     const fb_type type = p->matrix->type;
     const int most_rows = stride == tile.cols * fb_formats[type].size ? fb_piece_rows(tile.cols) : 1;
@@ -58,10 +71,12 @@ static void make_codes(fb_packer *p, fb_window tile, ptrdiff_t stride, pack_scra
         const fb_window piece = {tile.row + row, tile.col, (int)fb_min(most_rows, tile.rows - row),
                                  tile.cols};
         uint8_t *codes = scratch->codes + row * stride;
-        if (p->lines.type == type)
-            copy_codes(p, piece, codes);
-        else
+        if (p->lines.type != type)
             round_to_codes(p, piece, codes);
+        else if (is_quicker_to_transpose(&p->lines))
+            transpose_floats(p, piece, codes);
+        else
+            copy_codes(p, piece, codes);
         if (!p->set->are_finite(type, codes, piece.rows * piece.cols))
             note_specials(p, piece, codes, stride, scratch->values);
     }
@@ -107,7 +122,8 @@ bool fb_matrix_fill(const fb_kernel_set *set, fb_matrix *matrix, const fb_view *
                    .by_columns = by_columns,
                    .mode = fb_read_mode_for(matrix->type),
                    .most_cols = LINE_BYTES / size,
-                   .floats = scratch->floats};
+                   .floats = scratch->floats,
+                   .has_all_scales = true};
     const int height = (int)fb_max(fb_piece_rows(fb_piece_cols(&p, 0, p.lines.cols)), FEWEST_LINES);
     for (fb_window tile = {0, 0, 0, 0}; tile.row < p.lines.rows; tile.row += height) {
         tile.rows = (int)fb_min(height, p.lines.rows - tile.row);

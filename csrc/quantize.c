@@ -10,6 +10,8 @@ enum {
     BYTES_ALONG_COLUMN = 1536, /* ahead, if the next band is too far */
     BYTES_ALONG_ROW = 512,
     LEAST_STREAMED_BYTES = 1 << 20,
+    MOST_RUN_ON_COLS = 512,
+    FEWEST_RUN_ON_ROWS = 64, /* since the last few are copied whole */
 };
 
 typedef struct {
@@ -53,7 +55,7 @@ static void repeat_scales(const fb_packer *p, int64_t band, int64_t start, int c
     }
 }
 
-/* The scale of each element in a piece's width of a band, and something other than zero for the padding. */
+/* The scale of each element in a piece's width of a band, and infinity, which makes zeros of the padding. */
 static float *divisors_of(quantizer *q, int slot, int64_t band, int64_t start, int cols) {
     const fb_packer *p = &q->packer;
     float *divisors = q->scratch->divisors[slot];
@@ -70,7 +72,7 @@ static float *divisors_of(quantizer *q, int slot, int64_t band, int64_t start, i
             memcpy(divisors + col, p->matrix->scales + fb_scale_index(p->matrix, band, start + col),
                    FB_PANEL * sizeof *divisors);
     for (int col = count; col < cols; col++)
-        divisors[col] = 1;
+        divisors[col] = fb_float_from_bits(FB_INFINITY_BITS);
     return divisors;
 }
 
@@ -96,7 +98,8 @@ static bool quantize_rows(quantizer *q, int64_t start, int cols) {
     for (fb_window piece = {0, start, 0, cols}; piece.row < m->k; piece.row += piece.rows) {
         const int64_t band = fb_div(piece.row, m->block_k);
         const int64_t left_in_band = fb_min((band + 1) * m->block_k, m->k) - piece.row;
-        piece.rows = (int)fb_max(fb_min(left_in_band, most_rows) / FB_STEP, 1) * FB_STEP;
+        const int64_t left = fb_min(left_in_band, fb_end_in_place(p, piece.row) - piece.row);
+        piece.rows = (int)fb_max(fb_min(left, most_rows) / FB_STEP, 1) * FB_STEP;
         const int divisor_rows = left_in_band < fb_min(FB_STEP, m->k - piece.row) ? FB_STEP : 1;
         for (int i = 0; i < divisor_rows; i++) {
             const int64_t own_band = i ? fb_div(fb_min(piece.row + i, m->k - 1), m->block_k) : band;
@@ -152,8 +155,43 @@ static bool quantize_columns(quantizer *q, fb_window panel) {
     return true;
 }
 
+/* Copying the ragged ends of many short rows would take longer than quantizing them. */
+static int64_t run_on_rows(const fb_view *source) {
+    if (!fb_view_has_rows_end_to_end(source) || source->cols % FB_PANEL == 0 ||
+        source->cols > MOST_RUN_ON_COLS || source->rows < FEWEST_RUN_ON_ROWS)
+        return 0;
+    return (source->rows - fb_ceil_div(-source->cols & (FB_PANEL - 1), source->cols)) & -FB_STEP;
+}
+
+static fb_packer row_packer(const fb_kernel_set *set, fb_matrix *m, const fb_view *source, float *floats) {
+    return (fb_packer){.set = set,
+                       .matrix = m,
+                       .lines = *source,
+                       .mode = FB_READ_NEAREST,
+                       .most_cols = FB_LONGEST_PIECE,
+                       .floats = floats};
+}
+
+/* Each column of a narrow matrix that is too long to hold would otherwise read all of the rows, twice. With
+ * fewer than four, that is as quick. */
+static bool find_all_scales_by_rows(quantizer *q) {
+    fb_packer *p = &q->packer;
+    const fb_view source = fb_view_transposed(&p->lines);
+    fb_packer rows = row_packer(p->set, p->matrix, &source, p->floats);
+    rows.run_on_lines = run_on_rows(&source);
+    for (int64_t band = 0; band < p->matrix->grid_rows; band++)
+        if (!fb_find_scales(&rows, band, 0, source.cols, &q->scratch->peaks))
+            return false;
+    q->bands_with_scales = p->matrix->grid_cols;
+    p->has_all_scales = true;
+    return true;
+}
+
 static bool quantize_by_columns(quantizer *q) {
     const fb_view *lines = &q->packer.lines;
+    const bool is_too_long = fb_view_is_column_major(lines) && lines->cols > FB_LONGEST_PIECE;
+    if (is_too_long && lines->rows >= 4 && !find_all_scales_by_rows(q))
+        return false;
     q->end = lines->cols;
     for (fb_window panel = {0, 0, 0, 0}; panel.row < lines->rows; panel.row += FB_PANEL) {
         panel.rows = (int)fb_min(FB_PANEL, lines->rows - panel.row);
@@ -175,12 +213,14 @@ static bool has_short_columns(const fb_matrix *m, fb_type source_type) {
 }
 
 static fb_packer packer_for(const fb_kernel_set *set, fb_matrix *m, const fb_view *source, float *floats) {
-    fb_packer p = {set, m, *source, false, FB_READ_NEAREST, FB_LONGEST_PIECE, floats, {0, 0, 0, 0}};
+    fb_packer p = row_packer(set, m, source, floats);
     if (m->is_narrow || (fb_view_is_column_major(source) && !has_short_columns(m, source->type))) {
         p.by_columns = true;
         p.lines = fb_view_transposed(source);
     } else if (fb_view_is_column_major(source)) {
         p.most_cols = FB_PANEL * fb_piece_rows(FB_PANEL * (int)m->k);
+    } else {
+        p.run_on_lines = run_on_rows(source);
     }
     return p;
 }

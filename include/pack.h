@@ -20,6 +20,10 @@ typedef struct {
     int most_cols;  /* of a piece; a multiple of FB_PANEL */
     float *floats;  /* FB_MOST_PIECE_FLOATS, for pieces that can't be used in place */
     fb_window held; /* by them */
+    /* So many first lines, which are whole steps, are used in place though their ends are ragged. Their
+     * padding is then the start of the lines after them. */
+    int64_t run_on_lines;
+    bool has_all_scales; /* so no band needs to be read by itself */
 } fb_packer;
 
 /* The width of the piece that starts here, if lines are read up to `end`. It includes any padding. */
@@ -32,7 +36,12 @@ int fb_piece_rows(int cols);
 FB_INLINE bool fb_is_in_place(const fb_packer *packer, fb_window piece) {
     const fb_view *lines = &packer->lines;
     return fb_view_has_float_rows(lines) && piece.row + piece.rows <= lines->rows &&
-           piece.col + piece.cols <= lines->cols;
+           (piece.col + piece.cols <= lines->cols || piece.row + piece.rows <= packer->run_on_lines);
+}
+
+/* Where a piece that starts at this line had better end, at the latest. */
+FB_INLINE int64_t fb_end_in_place(const fb_packer *packer, int64_t line) {
+    return line < packer->run_on_lines ? packer->run_on_lines : packer->lines.rows;
 }
 
 /* For rows of so many bytes in scratch, which would crowd into a few cache sets if they lay whole KiB apart.
@@ -42,8 +51,8 @@ FB_INLINE ptrdiff_t fb_uncrowded(ptrdiff_t bytes) { return bytes % 1024 ? bytes 
 /* Makes `floats` hold a piece, and perhaps the lines after it. */
 void fb_hold_piece(fb_packer *packer, const fb_window *piece);
 
-/* Up to FB_QUANTIZE_ROWS or fb_piece_rows lines as floats, with zeros beyond the source's ends. They last
- * until the next call. */
+/* Up to FB_QUANTIZE_ROWS or fb_piece_rows lines as floats, with zeros beyond the source's ends unless
+ * they run on. They last until the next call. */
 FB_INLINE fb_rows fb_read_piece(fb_packer *packer, fb_window piece) {
     if (fb_is_in_place(packer, piece))
         return (fb_rows){(float *)fb_view_at(&packer->lines, piece.row, piece.col),

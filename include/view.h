@@ -24,6 +24,11 @@ FB_INLINE bool fb_view_has_float_rows(const fb_view *view) {
            ((uintptr_t)view->data | (uintptr_t)view->row_stride) % 4 == 0;
 }
 
+/* Of such floats. */
+FB_INLINE bool fb_view_has_rows_end_to_end(const fb_view *view) {
+    return fb_view_has_float_rows(view) && view->row_stride == 4 * view->cols;
+}
+
 FB_INLINE fb_view fb_view_transposed(const fb_view *view) {
     return (fb_view){view->data,       view->cols, view->rows,   view->col_stride,
                      view->row_stride, view->type, view->swapped};

@@ -21,6 +21,8 @@ E4M3 = "float8_e4m3fn"
 # (K, N): tiny, short columns, few columns, narrow, and either side of where columns stop counting as short.
 SHAPES = [(1, 1), (2, 7), (1, 300), (5, 1100), (31, 530), (64, 129), (900, 16), (700, 19), (1300, 3), (65, 1)]
 SHAPES += [(129, 20), (384, 20), (385, 20), (640, 20), (641, 20)]
+# Rows that are read beyond their ends, and narrow columns that are longer than a piece.
+SHAPES += [(65, 11), (133, 7), (12_301, 5)]
 BLOCKS = ["channel", "tensor", (32, 1), (1, 32), (2, 16), (6, 17), (128, 128)]
 
 
@@ -69,6 +71,14 @@ def test_packing_small_and_thin_matrices_pads_them_with_zeros(isa, rng, name):
             packed = fb.pack(source, name)
             assert_same_bits(packed.codes(), b)
             assert_array_equal(a @ packed, ieee_product(a, b))
+
+
+@pytest.mark.parametrize("shape", [(300, 5), (2500, 10)], ids=str)
+def test_packing_a_narrow_matrix_keeps_every_bit_of_a_float32(isa, rng, shape):
+    b = rng.integers(0, 2**32, shape, np.uint32)
+    b[::3] |= 0x7F80_0000  # NaNs of any payload, quiet or not
+    for source in layouts(b):
+        assert_array_equal(fb.pack(source.view(np.float32)).codes().view(np.uint32), b)
 
 
 @pytest.mark.parametrize("name", STORAGE[3:])

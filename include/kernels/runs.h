@@ -89,14 +89,23 @@ static void scale_rows(float *values, int rows, const float *factors) {
         vec_store(values, vec_mul(vec_load(values), factor));
 }
 
+FB_INLINE void copy_floats(const char *source, int64_t source_stride, int count, float *target,
+                           ptrdiff_t stride) {
+    FB_UNROLL_4
+    for (int i = 0; i < count; i++)
+        memcpy(target + i * stride, source + i * source_stride, 4);
+}
+
 /* The last squares overlap the ones before them. */
 static void transpose(const char *source, int64_t source_stride, int rows, int cols, float *target,
                       ptrdiff_t target_stride) {
     const int last_row = rows - TRANSPOSE_SIZE, last_col = cols - TRANSPOSE_SIZE;
-    if (last_row < 0 || last_col < 0) {
-        for (int row = 0; row < rows; row++)
-            for (int col = 0; col < cols; col++)
-                memcpy(target + col * target_stride + row, source + row * source_stride + 4 * col, 4);
+    if (last_row < 0 || last_col < 0) { /* the inner loop takes the longer side */
+        for (int i = 0; i < fb_min(rows, cols); i++)
+            if (rows < cols)
+                copy_floats(source + i * source_stride, 4, cols, target + i, target_stride);
+            else
+                copy_floats(source + 4 * i, source_stride, rows, target + i * target_stride, 1);
         return;
     }
     for (int next_row = 0; next_row < rows; next_row += TRANSPOSE_SIZE)

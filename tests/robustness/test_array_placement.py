@@ -85,7 +85,20 @@ def test_bfloat16_precision_takes_activations_in_any_layout(isa, rng, input_type
 @both_ends
 @pytest.mark.parametrize("input_type", INPUT_TYPES)
 def test_packing_and_casting_stay_within_their_input(isa, rng, input_type, end):
-    for shape, order in itertools.product([(1, 1), (3, 15), (8, 16), (9, 17), (33, 7), (17, 1025)], "CF"):
+    shapes = [
+        (1, 1),
+        (3, 15),
+        (8, 16),
+        (9, 17),
+        (33, 7),
+        (17, 1025),
+        (64, 3),
+        (68, 3),
+        (65, 11),
+        (64, 17),
+        (3, 64),
+    ]
+    for shape, order in itertools.product(shapes, "CF"):
         plain = small_integers(rng, shape, input_type)
         b = against_guard_page(plain, end, order)
         for name in (None, *WIDE):
