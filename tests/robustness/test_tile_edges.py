@@ -207,7 +207,7 @@ def test_a_wide_slice_has_room_for_the_scales_of_short_blocks(isa, rng, factor):
 @every_weight_kind
 def test_one_row_by_a_lone_panel_gives_the_bits_of_a_batch(isa, rng, kind):
     """Once the weights are cached, it multiplies several segments side by side."""
-    for n, k in itertools.product([9, 70], [127, 128, 1000, 1024, 1030, 2303, 4500]):
+    for n, k in itertools.product([9, 70], [127, 128, 512, 633, 1000, 1024, 1030, 2303, 4500]):
         packed, _ = exact_weights(rng, (k, n), kind)
         a = rng.standard_normal((2, k), np.float32)
         for factor, precision in [(1, "float32"), (2.0**40, "float32"), (1, "bfloat16")]:
