@@ -118,6 +118,12 @@ BREAKAGES = [
         EDGES + "test_scratch_from_one_call_never_reaches_the_next",
     ),
     Breakage(
+        "a row that runs on lends the next one's values to a scale",
+        "open.left >= cols && !p->run_on_lines",
+        "open.left >= cols",
+        "test_packing_shapes.py::test_quantizing_small_and_thin_matrices",
+    ),
+    Breakage(
         "a block's scale reaches one column too far",
         "left_in_block >= FB_PANEL",
         "left_in_block >= FB_PANEL - 1",

@@ -1,21 +1,19 @@
 /* One row by one panel would wait for each FMA in turn, so it takes several segments side by side.
  * Memory would serve such short streams slowly, so the weights must be cached. */
 
-/* Only dense weights have loops for less than a tile's width, which keeps the code small. */
-FB_INLINE int fewest_abreast(fb_decoder decoder) { return is_dense(decoder) ? 2 : tile_width(decoder, 1); }
-
-/* Whether multiply_rows would leave the last panel alone, and it has enough segments. */
+/* Whether multiply_rows would leave the last panel alone, and it has enough segments. Only dense weights have
+ * loops for fewer than a tile's width, which keeps the code small. */
 FB_INLINE bool ends_abreast(fb_decoder decoder, int panels, const fb_tile *tile) {
     const int width = tile_width(decoder, 1), left = panels % width;
-    return left % 2 && !(left == 3 && is_dense(decoder)) && tile->segment_count >= fewest_abreast(decoder);
+    return left % 2 && !(left == 3 && is_dense(decoder)) &&
+           tile->segment_count >= (is_dense(decoder) ? 2 : width);
 }
 
-/* How many of the first are as long as each other. */
-FB_INLINE int count_equal_steps(const fb_segment *segments, int most) {
-    int count = 1;
-    while (count < most && segments[count].steps == segments->steps)
-        count++;
-    return count;
+FB_INLINE bool have_equal_steps(const fb_segment *segments, int count) {
+    for (int i = 1; i < count; i++)
+        if (segments[i].steps != segments->steps)
+            return false;
+    return true;
 }
 
 /* Takes `count` segments as if they were panels, and moves `at` on. */
@@ -48,16 +46,17 @@ FB_INLINE void multiply_abreast(fb_decoder decoder, int panel, const fb_tile *ti
     const int width = tile_width(decoder, 1);
     cursor at = {.a = tile->a, .weights = tile->weights + panel * tile->panel_stride};
     for (const fb_segment *next = tile->segments, *end = next + tile->segment_count; next < end;) {
-        const int equal = count_equal_steps(next, (int)fb_min(end - next, width));
-        const int count = equal < fewest_abreast(decoder) ? 1 : equal;
-        if (count == width)
+        if (end - next >= width && have_equal_steps(next, width)) {
             take_abreast(decoder, width, panel, next, tile, &at);
-        else if (is_dense(decoder) && count == 3)
+            next += width;
+        } else if (is_dense(decoder) && width > 3 && end - next >= 3 && have_equal_steps(next, 3)) {
             take_abreast(decoder, 3, panel, next, tile, &at);
-        else if (is_dense(decoder) && count == 2)
+            next += 3;
+        } else if (is_dense(decoder) && width > 2 && end - next >= 2 && have_equal_steps(next, 2)) {
             take_abreast(decoder, 2, panel, next, tile, &at);
-        else
-            take_abreast(decoder, 1, panel, next, tile, &at);
-        next += count;
+            next += 2;
+        } else {
+            take_abreast(decoder, 1, panel, next++, tile, &at);
+        }
     }
 }
