@@ -61,7 +61,7 @@ static void round_to_codes(fb_packer *p, fb_window piece, uint8_t *codes) {
 /* Than to gather. Reading such lines only moves their floats, so even a NaN keeps its bits. */
 static bool is_quicker_to_transpose(const fb_view *lines) {
     const fb_view across = fb_view_transposed(lines);
-    return lines->rows > 2 && fb_view_has_rows_end_to_end(&across);
+    return lines->rows >= FB_FEWEST_TRANSPOSED_LINES && fb_view_has_rows_end_to_end(&across);
 }
 
 static void make_codes(fb_packer *p, fb_window tile, ptrdiff_t stride, pack_scratch *scratch) {

@@ -37,7 +37,7 @@ static int64_t lines_to_hold(const fb_packer *p, const fb_window *piece) {
  * can run on into later elements instead, and fill some spare lines. Returns how far it got. */
 static int transpose_running_on(const fb_packer *p, fb_window window, ptrdiff_t stride) {
     const fb_view across = fb_view_transposed(&p->lines);
-    if (window.rows != across.cols || across.cols <= 2 || across.cols >= SQUARE ||
+    if (window.rows != across.cols || across.cols < FB_FEWEST_TRANSPOSED_LINES || across.cols >= SQUARE ||
         !fb_view_has_rows_end_to_end(&across))
         return 0;
     const int count = (int)fb_max(fb_min(window.cols, across.rows - window.col - SQUARE), 0);

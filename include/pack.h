@@ -8,6 +8,7 @@
 enum {
     FB_PIECE_FLOATS = 4096, /* unless its lines are long */
     FB_LONGEST_PIECE = 12288,
+    FB_FEWEST_TRANSPOSED_LINES = 3, /* fewer are as quick an element at a time */
     FB_MOST_PIECE_FLOATS = FB_MOST_NARROW_COLUMNS * (FB_LONGEST_PIECE + FB_PANEL),
 };
 
