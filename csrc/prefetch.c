@@ -145,7 +145,9 @@ void fb_spread_prefetch(const fb_worker *worker, const fb_slice *s, int64_t row,
     prefetch->to_l2 = !fb_cpu.likes_l1_prefetches;
     prefetch->sums = (uintptr_t)result.data;
     prefetch->sums_stride = result.stride * (ptrdiff_t)sizeof(float);
-    prefetch->piece_steps = (int)fb_min(tile->segments[tile->segment_count - 1].steps / rows, ROW_STEPS);
+    const int steps_to_store = (int)fb_min(steps, fb_chunk_of(&worker->slab) / FB_STEP);
+    prefetch->piece_steps = (int)fb_min(steps_to_store / rows, ROW_STEPS);
+    prefetch->first_steps = steps_to_store - rows * prefetch->piece_steps;
 
     /* A core that is shared with another thread is short of instruction slots, so if a line for each step is
      * enough, the tiles take turns at the panels. */

@@ -55,7 +55,8 @@ typedef struct {
     /* The next tile's sums or part of `out`, or 0 if they are in L2. In a stack of wide tiles, its own. */
     uintptr_t sums;
     ptrdiff_t sums_stride; /* bytes */
-    int piece_steps;       /* such a stack fetches one of their rows before every so many steps */
+    /* Such a stack fetches one of their rows after its first steps, and the others a piece apart. */
+    int first_steps, piece_steps;
 } fb_prefetch;
 
 /* A run of k within one chunk and one block:

@@ -11,20 +11,28 @@ FB_INLINE void add_steps(fb_decoder decoder, int rows, int fetched, bool to_l2, 
     }
 }
 
-/* Its weights sweep L1, so it waits until its last pieces to fetch its rows of the result, and the start of
- * the next tile's rows of `a`. */
-FB_INLINE void add_wide_segment(fb_decoder decoder, int rows, int fetched, bool to_l2, int first, int steps,
-                                bool is_last, const fb_tile *tile, cursor *at, tile_sums *c) {
+/* The rows of a wide tile's result that are still to be prefetched, and the steps until the next. */
+typedef struct {
+    uintptr_t last_byte;
+    int rows, steps;
+} result_ahead;
+
+/* Its weights sweep L1, so it waits until just before its first store to fetch its rows of the result, and the
+ * start of the next tile's rows of `a`. */
+FB_INLINE void add_wide_segment(fb_decoder decoder, int rows, int fetched, bool to_l2, int steps,
+                                const fb_tile *tile, result_ahead *result, cursor *at, tile_sums *c) {
     const fb_prefetch *plan = &tile->prefetch;
-    int pieces = is_last ? rows : 0;
-    steps -= pieces * plan->piece_steps;
-    for (uintptr_t result = plan->sums + first * sizeof(vec) + 63;; result += plan->sums_stride) {
-        add_steps(decoder, rows, fetched, to_l2, plan, steps, at, c);
-        if (!pieces--)
+    for (;;) {
+        const int piece = (int)fb_min(steps, result->steps);
+        add_steps(decoder, rows, fetched, to_l2, plan, piece, at, c);
+        result->steps -= piece;
+        if (result->steps)
             break;
-        tile_prefetch(TILE_PANELS(TILE_ROWS), result, FB_LINE);
-        prefetch((uintptr_t)tile->a + (rows + pieces) * tile->a_stride * sizeof(float));
-        steps = plan->piece_steps;
+        steps -= piece;
+        tile_prefetch(TILE_PANELS(TILE_ROWS), result->last_byte, FB_LINE);
+        prefetch((uintptr_t)tile->a + (rows + --result->rows) * tile->a_stride * sizeof(float));
+        result->last_byte += plan->sums_stride;
+        result->steps = result->rows ? plan->piece_steps : INT32_MAX;
     }
 }
 
@@ -42,12 +50,13 @@ FB_INLINE cursor first_operands(int first, const fb_tile *tile) {
 FB_INLINE void wide_tile(fb_decoder decoder, int rows, int fetched, bool to_l2, int first,
                          const fb_tile *tile) {
     cursor at = first_operands(first, tile);
+    const fb_prefetch *plan = &tile->prefetch;
+    result_ahead result = {plan->sums + first * sizeof(vec) + 63, rows, plan->first_steps};
     const fb_segment *last = tile->segments + tile->segment_count - 1;
     for (const fb_segment *segment = tile->segments; segment <= last; segment++) {
         tile_sums c;
         tile_clear(&c);
-        add_wide_segment(decoder, rows, fetched, to_l2, first, segment->steps, segment == last, tile, &at,
-                         &c);
+        add_wide_segment(decoder, rows, fetched, to_l2, segment->steps, tile, &result, &at, &c);
         end_segment(decoder, rows, TILE_PANELS(TILE_ROWS), first, 1, segment, tile, &c);
     }
 }
