@@ -10,6 +10,7 @@ enum {
     /* Each row block reads, and perhaps decodes, the weights again. With this many rows that is cheap. */
     CHEAP_BLOCK_ROWS = 72,
     FREE_BLOCK_ROWS = 120, /* and with this many, for float32, it does not show */
+    FREE_DECODING_BLOCK_ROWS = 192,
     SHORT_BLOCK_ROWS = 48,
     CHEAP_AMX_BLOCK_ROWS = 128,
     AMX_SPEEDUP = 8,
@@ -33,26 +34,31 @@ static double work_of(const fb_product *product, bool takes_amx) {
     return rows * (double)(b->is_narrow ? b->n + 1 : fb_round_up(b->n, FB_PANEL)) * (double)fb_max(b->k, 3);
 }
 
-/* Tall blocks read the weights less often. But float32 needs no decoding, so reading it again can be cheaper
- * than keeping sums between slabs. With few columns the time goes into reading `a`, which suits few rows.
- * Other types are then decoded more often, which pays only if the rows are long and come from memory.
- * The dot kernels were quickest with tall blocks even then. */
-static int64_t most_block_rows(const fb_matrix *b, int64_t rows, int64_t slab_floats, bool takes_dot) {
+/* How many rows of all of K a slab has room for. */
+static int64_t rows_with_all_of_k(const fb_matrix *b, int64_t slab_floats, bool has_pairs) {
+    return fb_div(slab_floats, fb_round_up(has_pairs ? (b->k + 1) / 2 : b->k, FB_PANEL));
+}
+
+/* Tall blocks read the weights less often. But reading them again can be cheaper than keeping sums between
+ * slabs, above all for float32, which needs no decoding. With few columns the time goes into reading `a`,
+ * which suits few rows. Other types are then decoded more often, which pays only if the rows are long and
+ * come from memory, and never for the dot kernels. */
+static int64_t most_block_rows(const fb_matrix *b, int64_t rows, int64_t slab_floats, bool takes_dot,
+                               bool has_pairs) {
     const int64_t tallest = fb_min(slab_floats / FB_CHUNK, FB_MAX_BLOCK_ROWS);
     if (b->k <= FB_TINY_SIDE && b->n <= FB_TINY_SIDE)
         return FB_MAX_TINY_BLOCK_ROWS;
-    if (b->k <= FB_CHUNK || b->is_narrow || takes_dot)
+    if (b->k <= FB_CHUNK || b->is_narrow)
         return tallest;
     const int size = fb_formats[b->type].size;
-    const bool has_few_columns =
-        b->n <= 2 * FB_PANEL && b->k * fb_round_up(b->n, FB_PANEL) * size <= fb_cpu.l2_bytes / 2;
+    const bool has_few_columns = !takes_dot && b->n <= 2 * FB_PANEL &&
+                                 b->k * fb_round_up(b->n, FB_PANEL) * size <= fb_cpu.l2_bytes / 2;
     if (has_few_columns &&
         (size == 4 || (b->k > 8 * FB_CHUNK && rows > fb_div(fb_cpu.l2_bytes * 3 / 2, b->k))))
         return SHORT_BLOCK_ROWS;
-    if (size < 4)
-        return tallest;
-    const int64_t with_all_of_k = fb_div(slab_floats, fb_round_up(b->k, FB_CHUNK));
-    return with_all_of_k >= FREE_BLOCK_ROWS ? fb_min(with_all_of_k, tallest) : tallest;
+    const int64_t whole_rows = rows_with_all_of_k(b, slab_floats, has_pairs);
+    const int64_t fewest = size == 4 ? FREE_BLOCK_ROWS : FREE_DECODING_BLOCK_ROWS;
+    return whole_rows >= fewest ? fb_min(whole_rows, tallest) : tallest;
 }
 
 static int tile_height(const fb_kernel_set *set, const fb_product *product) {
@@ -154,16 +160,18 @@ void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int mo
     const int64_t slab_floats = fb_min(fb_max(fb_cpu.l2_bytes / 8, 32 * 1024), FB_SLAB_FLOATS);
     const bool takes_dot = !takes_amx && fb_takes_dot(set, product);
     plan->pairs_in_tiles = takes_dot && fb_suits_pairing_in_tiles(product, threads);
-    const fb_cut cut =
-        cut_for(set, product, plan, most_block_rows(b, product->a.rows, slab_floats, takes_dot), threads);
+    const bool has_pairs = takes_amx || takes_dot;
+    const int64_t most_rows = most_block_rows(b, product->a.rows, slab_floats, takes_dot, has_pairs);
+    const fb_cut cut = cut_for(set, product, plan, most_rows, threads);
     plan->block_rows = cut.block_rows;
     plan->unit_panels = cut.has_halves ? FB_GROUP / 2 : FB_GROUP;
 
     /* A row of a chunk takes as much room in bfloat16 as in float32. */
     const int64_t slab_rows = takes_amx ? fb_round_up(plan->block_rows, FB_AMX_ROWS / 2) : plan->block_rows;
-    const int chunk = takes_amx || takes_dot ? FB_DOT_CHUNK : FB_CHUNK;
+    const int chunk = has_pairs ? FB_DOT_CHUNK : FB_CHUNK;
     plan->slab_depth = (int)fb_max(fb_div(slab_floats / FB_CHUNK, slab_rows), 1) * chunk;
-    if (plan->pairs_in_tiles)
+    if (plan->pairs_in_tiles ||
+        (b->k > plan->slab_depth && slab_rows <= rows_with_all_of_k(b, slab_floats, has_pairs)))
         plan->slab_depth = (int)b->k;
     size_tasks(product, cut.has_halves, threads, is_repeat, plan);
 }
