@@ -108,18 +108,18 @@ static void share_out(shared_job *job, fb_gemm_scratch *scratch) {
         fb_pool_run(run_tasks, job, scratch, split->threads, false);
 }
 
-bool fb_gemm(const fb_kernel_set *set, const fb_product *product) {
-    if (!product->a.rows || !product->b->n)
-        return true;
-    fb_gemm_scratch *scratch = fb_scratch_acquire();
-    if (!scratch)
-        return false;
+static bool runs_alone(const fb_product *product) {
+    return !fb_is_worth_threads(product) || (!product->team && fb_is_paused(&ledger, fb_os_nanoseconds()));
+}
+
+static void plan_and_run(const fb_kernel_set *set, const fb_product *product, bool is_repeat,
+                         fb_gemm_scratch *scratch) {
     shared_job job;
     job.product = product;
-    job.is_repeat = repeats_last_matrix(product->b);
-    fb_plan_product(set, product, product->threads, job.is_repeat, &job.plan);
+    job.is_repeat = is_repeat;
+    fb_plan_product(set, product, product->threads, is_repeat, &job.plan);
     if (is_for_ledger(&job) && fb_is_paused(&ledger, fb_os_nanoseconds()))
-        fb_plan_product(set, product, 1, job.is_repeat, &job.plan);
+        fb_plan_product(set, product, 1, is_repeat, &job.plan);
     job.set = job.plan.takes_amx ? set : quickest_set(set, product);
     const fb_split *split = &job.plan.split;
     if (split->threads == 1 && split->units == split->most_units) { /* one task, which may be very brief */
@@ -128,6 +128,19 @@ bool fb_gemm(const fb_kernel_set *set, const fb_product *product) {
     } else {
         share_out(&job, scratch);
     }
+}
+
+bool fb_gemm(const fb_kernel_set *set, const fb_product *product) {
+    if (!product->a.rows || !product->b->n)
+        return true;
+    fb_gemm_scratch *scratch = fb_scratch_acquire();
+    if (!scratch)
+        return false;
+    const bool is_repeat = repeats_last_matrix(product->b);
+    if (fb_suits_lone_row(set, product, is_repeat) && runs_alone(product))
+        fb_multiply_lone_row(&(fb_worker){.set = set, .product = product, .scratch = scratch});
+    else
+        plan_and_run(set, product, is_repeat, scratch);
     fb_scratch_release(scratch);
     return true;
 }

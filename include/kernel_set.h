@@ -247,6 +247,16 @@ typedef struct {
     int piece;
 } fb_streams;
 
+/* One row by all of K of some float32 panels, with the bits that a tile would give. */
+typedef struct {
+    const float *a;
+    const uint8_t *weights;
+    ptrdiff_t panel_stride; /* bytes */
+    int panels, depth;
+    float *chains; /* scratch, for a vector from each chunk of each panel */
+    float *sums;
+} fb_lone_row;
+
 /* How far ahead the runs are prefetched, by sets that load whole lines or if they have 16 bits. A far reach
  * goes on into the next run. */
 typedef enum { FB_REACH_NONE, FB_REACH_NEAR, FB_REACH_FAR } fb_reach;
@@ -339,6 +349,7 @@ struct fb_kernel_set {
     /* The same for one tile of three rows or more by FB_SPREAD_PANELS whole panels. It moves the streams on.
      * NULL unless the set's tiles are narrow, and it has been seen to gain. */
     void (*multiply_spread)(const fb_plain *plain, fb_streams *streams);
+    void (*multiply_lone_row)(const fb_lone_row *row);
     fb_amx_kernels amx; /* NULL in the other sets */
     /* Tiles widen 16 bits once for each pass, which beats scratch up to so many runs of `few`. */
     int most_16_bit_dots;

@@ -28,6 +28,7 @@
 #define PLAIN_DECODER FB_DECODE_DOT_BF16
 #elif !defined(HAS_TABLE)
 #define PLAIN_DECODER FB_DECODE_F32
+#include "kernels/lone_row.h"
 #ifdef MOST_SHALLOW_DEPTH
 #include "kernels/shallow.h"
 #endif
@@ -180,6 +181,7 @@ const fb_kernel_set SET = {
     .without_tables = &SET_WITHOUT_TABLES,
 #else
     .multiply_stack = multiply_F32_stack,
+    .multiply_lone_row = multiply_lone_row,
     .add_dots = add_dots,
     .plain = {multiply_plain, multiply_plain_blocks},
 #ifdef QUAD_ROWS
