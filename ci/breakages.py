@@ -125,8 +125,8 @@ BREAKAGES = [
     ),
     Breakage(
         "a block's scale reaches one column too far",
-        "left_in_block >= FB_PANEL",
-        "left_in_block >= FB_PANEL - 1",
+        "at.left >= FB_PANEL",
+        "at.left >= FB_PANEL - 1",
         EDGES + "test_a_block_may_end_at_any_column_of_a_panel",
     ),
     Breakage(

@@ -112,32 +112,45 @@ void fb_matrix_get_scales(const fb_matrix *matrix, float *grid) {
             *grid++ = matrix->scales[fb_scale_index(matrix, row, col)];
 }
 
-void fb_panel_scales(const fb_matrix *matrix, int64_t panel, int64_t grid_row, int count, float *target) {
+/* A column's block, and how many of its columns are left. */
+typedef struct {
+    int64_t grid_col, left;
+} block_place;
+
+FB_INLINE void skip_columns(const fb_matrix *matrix, int cols, block_place *at) {
+    if ((at->left -= cols) == 0)
+        *at = (block_place){fb_min(at->grid_col + 1, matrix->grid_cols - 1), matrix->block_n};
+}
+
+/* Takes `cols` columns of one block, a constant, and moves `at` on. */
+FB_INLINE void repeat_scales(const fb_matrix *matrix, int cols, int64_t grid_row, int count, block_place *at,
+                             float *target) {
+    const float *scales = matrix->scales + fb_scale_index(matrix, grid_row, at->grid_col);
+    for (int row = 0; row < count; row++) {
+        const float scale = scales[row];
+        for (int col = 0; col < cols; col++)
+            target[row * FB_PANEL + col] = scale;
+    }
+    skip_columns(matrix, cols, at);
+}
+
+void fb_panel_scales(const fb_matrix *matrix, int64_t panel, int panels, int64_t grid_row, int count,
+                     float *target) {
+    const int floats = count * FB_PANEL;
     if (fb_has_scale_vectors(matrix)) {
-        memcpy(target, matrix->scales + fb_scale_index(matrix, grid_row, panel * FB_PANEL),
-               (size_t)count * FB_PANEL * sizeof *target);
+        for (int i = 0; i < panels; i++, target += floats)
+            memcpy(target, matrix->scales + fb_scale_index(matrix, grid_row, (panel + i) * FB_PANEL),
+                   (size_t)floats * sizeof *target);
         return;
     }
-    int64_t grid_col = fb_div(panel * FB_PANEL, matrix->block_n);
-    int64_t left_in_block = matrix->block_n - (panel * FB_PANEL - grid_col * matrix->block_n);
-    if (left_in_block >= FB_PANEL) {
-        const float *scales = matrix->scales + fb_scale_index(matrix, grid_row, grid_col);
-        for (int row = 0; row < count; row++) {
-            const float scale = scales[row];
+    const int64_t first = fb_div(panel * FB_PANEL, matrix->block_n);
+    block_place at = {first, matrix->block_n - (panel * FB_PANEL - first * matrix->block_n)};
+    for (int i = 0; i < panels; i++, target += floats) {
+        if (at.left >= FB_PANEL)
+            repeat_scales(matrix, FB_PANEL, grid_row, count, &at, target);
+        else
             for (int col = 0; col < FB_PANEL; col++)
-                target[row * FB_PANEL + col] = scale;
-        }
-        return;
-    }
-    for (int col = 0; col < FB_PANEL; col++) {
-        const float *scales =
-            matrix->scales + fb_scale_index(matrix, grid_row, fb_min(grid_col, matrix->grid_cols - 1));
-        for (int row = 0; row < count; row++)
-            target[row * FB_PANEL + col] = scales[row];
-        if (--left_in_block == 0) {
-            grid_col++;
-            left_in_block = matrix->block_n;
-        }
+                repeat_scales(matrix, 1, grid_row, count, &at, target + col);
     }
 }
 
@@ -146,7 +159,7 @@ void fb_scale_weights(const fb_kernel_set *set, const fb_matrix *matrix, int64_t
     while (k < end) {
         const int rows = (int)fb_min(end - k, matrix->block_k - k % matrix->block_k);
         float scales[FB_PANEL];
-        fb_panel_scales(matrix, panel, k / matrix->block_k, 1, scales);
+        fb_panel_scales(matrix, panel, 1, k / matrix->block_k, 1, scales);
         set->scale_rows(weights, rows, scales);
         weights += rows * FB_PANEL;
         k += rows;

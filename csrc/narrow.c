@@ -151,7 +151,7 @@ void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows) {
 
     if (b->grid_rows == 1) {
         float lanes[FB_PANEL];
-        fb_panel_scales(b, 0, 0, 1, worker->scratch->scales);
+        fb_panel_scales(b, 0, 1, 0, 1, worker->scratch->scales);
         worker->set->scale_rows(sums, vectors, fb_repeated(worker->scratch->scales, width, lanes));
     }
     fb_finish_dense_rows(worker, sums, row, rows);

@@ -62,9 +62,8 @@ void fb_find_segments(const fb_worker *worker, int64_t panel, int panels, int64_
             fb_div(panel * FB_PANEL, b->block_n) == fb_div((panel + panels) * FB_PANEL - 1, b->block_n);
         const ptrdiff_t panel_stride = is_one_block ? 0 : scale_rows_of(tile) * FB_PANEL;
         tile->scales = (fb_strips){worker->scratch->scales, FB_PANEL, panel_stride};
-        for (int i = 0; i < (is_one_block ? 1 : panels); i++)
-            fb_panel_scales(b, panel + i, grid_row, scale_rows_of(tile),
-                            tile->scales.data + i * panel_stride);
+        fb_panel_scales(b, panel, is_one_block ? 1 : panels, grid_row, scale_rows_of(tile),
+                        tile->scales.data);
     }
 }
 

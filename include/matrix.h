@@ -68,8 +68,9 @@ void fb_set_scales_down(fb_matrix *matrix, int64_t grid_row, int64_t grid_col, i
 void fb_set_scales_across(fb_matrix *matrix, int64_t grid_row, int64_t grid_col, int64_t count,
                           const float *scales);
 
-/* Writes the scales of a panel's columns in `count` rows of the grid, FB_PANEL floats for each row. */
-void fb_panel_scales(const fb_matrix *matrix, int64_t panel, int64_t grid_row, int count, float *target);
+/* For each panel in turn, writes the scales of its columns in `count` rows of the grid, FB_PANEL for each. */
+void fb_panel_scales(const fb_matrix *matrix, int64_t panel, int panels, int64_t grid_row, int count,
+                     float *target);
 
 /* Multiplies rows `k` to `end` of a panel, as floats, each by its scale. */
 void fb_scale_weights(const fb_kernel_set *set, const fb_matrix *matrix, int64_t panel, int64_t k,
