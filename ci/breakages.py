@@ -82,6 +82,12 @@ BREAKAGES = [
         EDGES + "test_one_row_by_a_lone_panel_gives_the_bits_of_a_batch",
     ),
     Breakage(
+        "a lone row drops the chunks after its last fold",
+        "whole % 4",
+        "0",
+        "robustness/test_lone_row.py::test_every_weight_counts_once_and_nothing_else_is_touched",
+    ),
+    Breakage(
         "the tail of a narrow column is counted twice",
         "15u - depth % 16",
         "14u - depth % 16",

@@ -109,7 +109,8 @@ static void share_out(shared_job *job, fb_gemm_scratch *scratch) {
 }
 
 static bool runs_alone(const fb_product *product) {
-    return !fb_is_worth_threads(product) || (!product->team && fb_is_paused(&ledger, fb_os_nanoseconds()));
+    return !fb_row_is_worth_threads(product) ||
+           (!product->team && fb_is_paused(&ledger, fb_os_nanoseconds()));
 }
 
 static void plan_and_run(const fb_kernel_set *set, const fb_product *product, bool is_repeat,

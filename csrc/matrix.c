@@ -13,6 +13,10 @@ static int64_t code_bytes(const fb_matrix *matrix) {
     return (matrix->is_narrow ? matrix->n : panel_count(matrix)) * matrix->panel_stride;
 }
 
+static int64_t folded_bytes(const fb_matrix *matrix) {
+    return (int64_t)matrix->folded_quads * matrix->folds * FB_CHUNK * FB_LINE;
+}
+
 static int64_t scale_bytes(const fb_matrix *matrix) {
     int64_t cols = fb_has_scale_vectors(matrix) ? panel_count(matrix) * FB_PANEL : matrix->grid_cols;
     return matrix->grid_rows * cols * (int64_t)sizeof(float);
@@ -24,7 +28,7 @@ static int64_t nan_mask_bytes(const fb_matrix *matrix) {
 }
 
 int64_t fb_matrix_bytes(const fb_matrix *matrix) {
-    return code_bytes(matrix) + scale_bytes(matrix) + nan_mask_bytes(matrix);
+    return code_bytes(matrix) + folded_bytes(matrix) + scale_bytes(matrix) + nan_mask_bytes(matrix);
 }
 
 /* Adding up a dot product's lanes pays from this K on, for each N. */
@@ -32,6 +36,13 @@ static bool suits_narrow_layout(const fb_matrix *matrix) {
     static const int least_k[FB_MOST_NARROW_COLUMNS + 1] = {0, 16, 16, 32, 64, 80, 96, 112, 128, 256, 256};
     return !fb_scales_each_weight(matrix) && matrix->n <= FB_MOST_NARROW_COLUMNS &&
            matrix->k >= least_k[matrix->n];
+}
+
+/* With more panels, the padding hardly shows. */
+static bool suits_folding(const fb_matrix *matrix) {
+    const int64_t cols = matrix->n % FB_PANEL;
+    return matrix->type == FB_FLOAT32 && !matrix->is_narrow && cols && cols <= FB_PANEL / 2 &&
+           panel_count(matrix) <= 7 && matrix->k >= 2 * FB_FOLD && matrix->k <= FB_MOST_LONE_ROW_DEPTH;
 }
 
 fb_matrix *fb_matrix_create(fb_type type, int64_t k, int64_t n, int64_t block_k, int64_t block_n) {
@@ -53,6 +64,10 @@ fb_matrix *fb_matrix_create(fb_type type, int64_t k, int64_t n, int64_t block_k,
     matrix->is_narrow = suits_narrow_layout(matrix);
     const int64_t panel_rows = matrix->is_narrow ? fb_ceil_div(k, FB_PANEL) : k;
     matrix->panel_stride = fb_staggered(fb_round_up(panel_rows, FB_STEP) * FB_PANEL * fb_formats[type].size);
+    if (suits_folding(matrix)) {
+        matrix->folds = (int)(k / FB_FOLD);
+        matrix->folded_quads = (int)fb_ceil_div(n % FB_PANEL, 4);
+    }
 
     /* The half decoders look ahead, and the tiles that take single rows look back. */
     matrix->region = fb_region_allocate((size_t)fb_matrix_bytes(matrix) + (FB_RELAY_LEAD + 1) * FB_LINE);
@@ -61,7 +76,8 @@ fb_matrix *fb_matrix_create(fb_type type, int64_t k, int64_t n, int64_t block_k,
         return NULL;
     }
     matrix->codes = (uint8_t *)matrix->region.data + FB_LINE;
-    uint8_t *after_codes = matrix->codes + code_bytes(matrix);
+    matrix->folded = (float *)(matrix->codes + code_bytes(matrix));
+    uint8_t *after_codes = (uint8_t *)matrix->folded + folded_bytes(matrix);
     matrix->scales = scale_bytes(matrix) ? (float *)after_codes : NULL;
     matrix->nan_columns = (uint16_t *)(after_codes + scale_bytes(matrix));
     return matrix;
@@ -71,6 +87,19 @@ void fb_matrix_destroy(fb_matrix *matrix) {
     if (matrix)
         fb_region_free(matrix->region);
     free(matrix);
+}
+
+void fb_fold_edge(fb_matrix *matrix) {
+    float *target = matrix->folded;
+    for (int quad = 0; quad < matrix->folded_quads; quad++) {
+        for (int fold = 0; fold < matrix->folds; fold++) {
+            const float *source =
+                (const float *)fb_panel_at(matrix, matrix->n / FB_PANEL, fold * FB_FOLD) + 4 * quad;
+            for (int k = 0; k < FB_CHUNK; k++)
+                for (int chunk = 0; chunk < 4; chunk++, target += 4)
+                    memcpy(target, source + (chunk * FB_CHUNK + k) * FB_PANEL, 4 * sizeof *target);
+        }
+    }
 }
 
 bool fb_matrix_has_infinity(const fb_matrix *matrix) { return matrix->has_infinity; }

@@ -135,5 +135,6 @@ bool fb_matrix_fill(const fb_kernel_set *set, fb_matrix *matrix, const fb_view *
         }
     }
     fb_scratch_release(scratch);
+    fb_fold_edge(matrix);
     return true;
 }

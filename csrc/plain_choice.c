@@ -36,6 +36,9 @@ static bool suits_lone_tile(const fb_worker *worker, int rows) {
     const fb_matrix *b = worker->product->b;
     if (!fb_has_wide_tiles(worker->set))
         return rows < 4;
+    const bool ends_in_lone_panel = b->n <= 9 * FB_PANEL && (b->n - 1) % (FB_GROUP * FB_PANEL) < FB_PANEL;
+    if (rows == 1 && ends_in_lone_panel && b->k >= 2 * FB_CHUNK) /* it takes its segments abreast */
+        return true;
     return rows <= FB_MAX_ROWS && b->n <= 2 * FB_PANEL && b->k > FB_CHUNK && b->k % FB_STEP == 0;
 }
 

@@ -86,8 +86,10 @@ static int threads_for(const fb_matrix *b, double work, int most) {
     return work < work_per_thread * most ? (int)fb_max(1, (int64_t)(work / work_per_thread)) : most;
 }
 
-bool fb_is_worth_threads(const fb_product *product) {
-    return product->threads > 1 && threads_for(product->b, work_of(product, false), 2) > 1;
+/* A few columns beyond one unit would leave a second thread little to do. */
+bool fb_row_is_worth_threads(const fb_product *product) {
+    return product->threads > 1 && product->b->n > FB_GROUP * FB_PANEL + FB_PANEL / 2 &&
+           threads_for(product->b, work_of(product, false), 2) > 1;
 }
 
 /* If a thread's weights are a little too many for L2, each has left it by the time that its turn comes again.

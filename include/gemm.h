@@ -45,8 +45,8 @@ typedef struct {
 
 void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int most_threads, bool is_repeat,
                      fb_plan *plan);
-/* More than one, if it does not take AMX. */
-bool fb_is_worth_threads(const fb_product *product);
+/* Whether a product of one row by float32 should have more than one. */
+bool fb_row_is_worth_threads(const fb_product *product);
 
 typedef struct {
     fb_share shares[FB_MOST_SHARES]; /* only in the caller's, where all threads use them */

@@ -247,12 +247,11 @@ typedef struct {
     int piece;
 } fb_streams;
 
-/* One row by all of K of some float32 panels, with the bits that a tile would give. */
+/* One row by a whole float32 matrix, with the bits that tiles would give. */
 typedef struct {
     const float *a;
-    const uint8_t *weights;
-    ptrdiff_t panel_stride; /* bytes */
-    int panels, depth;
+    const fb_matrix *b;
+    int panels;
     float *chains; /* scratch, for a vector from each chunk of each panel */
     float *sums;
 } fb_lone_row;
@@ -349,8 +348,8 @@ struct fb_kernel_set {
     /* The same for one tile of three rows or more by FB_SPREAD_PANELS whole panels. It moves the streams on.
      * NULL unless the set's tiles are narrow, and it has been seen to gain. */
     void (*multiply_spread)(const fb_plain *plain, fb_streams *streams);
-    void (*multiply_lone_row)(const fb_lone_row *row);
-    fb_amx_kernels amx; /* NULL in the other sets */
+    void (*multiply_lone_row)(const fb_lone_row *row); /* NULL in a set that only widens */
+    fb_amx_kernels amx;                                /* NULL in the other sets */
     /* Tiles widen 16 bits once for each pass, which beats scratch up to so many runs of `few`. */
     int most_16_bit_dots;
     void (*add_dots)(const fb_dots *dots);

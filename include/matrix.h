@@ -5,7 +5,11 @@
  * fb_format), then comes the next column, then the next run.
  *
  * A narrow matrix, of a few long columns, would leave most of a panel's lanes idle. Each of its columns is
- * a panel of its own instead, whose rows are FB_PANEL consecutive k. */
+ * a panel of its own instead, whose rows are FB_PANEL consecutive k.
+ *
+ * One row spends its time on reading the weights, padding included. So if a few long panels of float32 end in
+ * one that is half empty, a second copy of that is folded: for each quad of its columns and each FB_FOLD of
+ * k, there is a chunk of rows that holds this quad from four chunks, side by side. */
 #ifndef FB_MATRIX_H
 #define FB_MATRIX_H
 
@@ -15,8 +19,10 @@
 enum {
     FB_LINE = 64, /* bytes */
     FB_PANEL = 16,
-    FB_STEP = 4,         /* k per turn of the inner loop: one cache line of fp8 */
-    FB_CHUNK = 256,      /* the longest chain of FMAs. Changing it changes every result's bits. */
+    FB_STEP = 4,    /* k per turn of the inner loop: one cache line of fp8 */
+    FB_CHUNK = 256, /* the longest chain of FMAs. Changing it changes every result's bits. */
+    FB_FOLD = 4 * FB_CHUNK,
+    FB_MOST_LONE_ROW_DEPTH = 64 * FB_FOLD, /* see lone_row.c */
     FB_TUNED_BLOCK = 32, /* blocks of a multiple of this many k scale partial sums, not weights */
     FB_MOST_NARROW_COLUMNS = 10,
     FB_RELAY_LEAD = 4, /* lines of fp8 that are decoded before they are needed, even beyond the last */
@@ -29,6 +35,9 @@ struct fb_matrix {
     uint8_t *codes;
     bool is_narrow;
     int64_t panel_stride; /* bytes; from column to column if the matrix is narrow */
+
+    float *folded;
+    int folds, folded_quads; /* both 0 if there is no such copy */
 
     float *scales; /* NULL if there are none; fb_scale_index gives the order */
     int64_t block_k, block_n, grid_rows, grid_cols;
@@ -49,6 +58,9 @@ FB_INLINE int64_t fb_staggered(int64_t bytes) {
     const int64_t spare = fb_min(bytes / 4096, bytes % 2048 ? 1 : 17), lines = bytes / FB_LINE + spare;
     return (lines - (spare && lines % 2 == 0)) * FB_LINE;
 }
+
+/* Makes the folded copy, if there is one, from the last panel. */
+void fb_fold_edge(fb_matrix *matrix);
 
 /* Scales are stored in the order in which a walk down a panel needs them: a vector at a time if each lane has
  * its own, and otherwise one by one. */

@@ -28,7 +28,9 @@
 #define PLAIN_DECODER FB_DECODE_DOT_BF16
 #elif !defined(HAS_TABLE)
 #define PLAIN_DECODER FB_DECODE_F32
+#ifndef ONLY_WIDENS
 #include "kernels/lone_row.h"
+#endif
 #ifdef MOST_SHALLOW_DEPTH
 #include "kernels/shallow.h"
 #endif
@@ -181,9 +183,11 @@ const fb_kernel_set SET = {
     .without_tables = &SET_WITHOUT_TABLES,
 #else
     .multiply_stack = multiply_F32_stack,
-    .multiply_lone_row = multiply_lone_row,
     .add_dots = add_dots,
     .plain = {multiply_plain, multiply_plain_blocks},
+#ifndef ONLY_WIDENS
+    .multiply_lone_row = multiply_lone_row,
+#endif
 #ifdef QUAD_ROWS
     .multiply_quads = multiply_quads,
     .quad_rows = {0, QUAD_ROWS(1), QUAD_ROWS(2), QUAD_ROWS(3), QUAD_ROWS(4), QUAD_ROWS(5), QUAD_ROWS(6)},

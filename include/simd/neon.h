@@ -71,6 +71,33 @@ FB_PRIMITIVE void vec_store(void *p, vec x) {
     store_quad(p, 3, x.q3);
 }
 
+/* These three are as in avx512.h, except that `count` is always 4. */
+FB_PRIMITIVE vec vec_load_quads(const float *p, ptrdiff_t stride, int count) {
+    (void)count;
+    return join(load_quad(p, 0), load_quad(p + stride, 0), load_quad(p + 2 * stride, 0),
+                load_quad(p + 3 * stride, 0));
+}
+
+FB_PRIMITIVE void vec_store_quads(float *p, ptrdiff_t stride, int count, vec x) {
+    (void)count;
+    store_quad(p, 0, x.q0);
+    store_quad(p + stride, 0, x.q1);
+    store_quad(p + 2 * stride, 0, x.q2);
+    store_quad(p + 3 * stride, 0, x.q3);
+}
+
+FB_PRIMITIVE float32x4_t splat_in_quad(float32x4_t x, int lane) {
+    return lane == 0   ? vdupq_laneq_f32(x, 0)
+           : lane == 1 ? vdupq_laneq_f32(x, 1)
+           : lane == 2 ? vdupq_laneq_f32(x, 2)
+                       : vdupq_laneq_f32(x, 3);
+}
+
+FB_PRIMITIVE vec vec_splat_in_quads(vec x, int lane) {
+    return join(splat_in_quad(x.q0, lane), splat_in_quad(x.q1, lane), splat_in_quad(x.q2, lane),
+                splat_in_quad(x.q3, lane));
+}
+
 FB_PRIMITIVE void vec_store_first_half(void *p, vec x) {
     store_quad(p, 0, x.q0);
     store_quad(p, 1, x.q1);

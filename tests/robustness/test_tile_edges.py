@@ -134,6 +134,16 @@ def test_stacks_of_tall_tiles_fill_out_and_nothing_around_it(isa, rng, kind):
         check_inside_a_frame(a[:m], packed, product[:m], 0, alpha, 0)
 
 
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("kind", [("float32", None), ("float8_e4m3fn", (32, 1))], ids=str)
+def test_a_slab_may_be_full_with_a_k_that_is_no_multiple_of_a_chunk(isa, rng, kind, precision):
+    for m, k in [(248, 527), (192, 671), (120, 1087), (248, 1055), (192, 1343), (64, 1021), (7, 18_719)]:
+        packed, weights = exact_weights(rng, (k, 300), kind)
+        a = small_integers(rng, (m, k))
+        result = fb.packed_gemm(a, packed, precision=precision, threads=1)
+        assert_array_equal(result, wide(a) @ weights, err_msg=f"{m}x{k}")
+
+
 @pytest.mark.parametrize("block", ["channel", (32, 1), (96, 40)], ids=str)
 @pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2"])
 def test_every_relay_of_tiles_fills_out_and_nothing_around_it(isa, rng, name, block):
