@@ -109,6 +109,7 @@ static bool try_rounding(const fb_worker *worker, const fb_slice *s, const fb_pl
     if (worker->product->bias.data)
         start_from_bias(worker, s, &p);
     p.prefetches_result = false;
+    p.swept_rows = 0;
     p.is_lean |= !p.is_far && p.is_first;
     multiply(worker, &p);
     return !is_spoiled;
@@ -140,6 +141,7 @@ FB_INLINE fb_plain describe_slice(const fb_worker *worker, const fb_slice *s, co
         .has_bias = false,
         .is_bare = !s->k && tile->scales.data == fb_no_scales.data,
         .prefetches_result = false,
+        .swept_rows = 0,
         .is_far = false,
         .far_rows = 0,
         .is_lean = false,

@@ -7,6 +7,8 @@ enum {
     FP8_BYTES_IN_FLIGHT = 4096, /* at least, for narrow tiles that decode at about memory's pace */
     SHORT_DEPTH = 2048,         /* of K; see wants_l2_stream */
     SHORT_ROW = 48,             /* floats of `a`; a tile reads shorter ones almost in order */
+    MOST_SWEPT_DEPTH = 32,
+    MOST_SWEPT_FLOATS = 12288,
 };
 
 /* How far a streaming tile looks ahead in each of the panels that it reads at once. Tiles that only wait for
@@ -174,19 +176,36 @@ static bool has_far_rows(const fb_worker *worker) {
     return 4.0 * (double)a->rows * (double)(is_wide ? k + n : k) > caches * (double)fb_cpu.l2_bytes;
 }
 
+static bool exceeds_l2(const fb_view *out, int times) {
+    return 4.0 * (double)out->rows * (double)out->cols > times * (double)fb_cpu.l2_bytes;
+}
+
 /* Even a CPU that fetches ahead is too slow at it for short rows of `out` in memory. */
 static bool result_needs_prefetches(const fb_view *out) {
-    return !fb_cpu.fetches_ahead ||
-           (out->cols < FB_MAX_GROUP * FB_PANEL &&
-            4.0 * (double)out->rows * (double)out->cols > 8.0 * (double)fb_cpu.l2_bytes);
+    return !fb_cpu.fetches_ahead || (out->cols < FB_MAX_GROUP * FB_PANEL && exceeds_l2(out, 8));
+}
+
+/* It costs up to a fifth if `out` is in L3 after all, unless the weights and the rows of two tiles about fit
+ * in L1. */
+static bool sweeping_pays(const fb_worker *worker, const fb_plain *p) {
+    const fb_view *out = &worker->product->out;
+    if (!fb_cpu.fetches_ahead || worker->product->b->k > MOST_SWEPT_DEPTH || p->cols < FB_GROUP * FB_PANEL ||
+        !fb_view_has_float_rows(out))
+        return false;
+    if (worker->product->b->k < FB_STEP &&
+        !fb_has_at_most_a_bias(worker->product)) /* no sweep runs meanwhile */
+        return false;
+    return exceeds_l2(out, p->cols * (p->depth + 2 * worker->set->tile_rows) <= MOST_SWEPT_FLOATS ? 1 : 8);
 }
 
 void fb_aim_plain_prefetch(const fb_worker *worker, fb_plain *p) {
     p->is_far = has_far_rows(worker);
     p->far_rows = (int)fb_div(fb_cpu.bytes_in_flight / 4, fb_max(p->depth, 1));
     p->prefetches_result = result_needs_prefetches(&worker->product->out);
+    if (!p->is_far && sweeping_pays(worker, p))
+        p->swept_rows = (int)fb_max(worker->set->tile_rows, fb_div(fb_cpu.bytes_in_flight / 16, p->cols));
     if (p->is_far && !worker->pairs_in_tiles)
         p->is_lean = fb_cpu.fetches_ahead && p->is_first && p->depth >= SHORT_ROW && p->a_stride == p->depth;
     else
-        p->is_lean = p->is_first && p->depth && !p->prefetches_result;
+        p->is_lean = p->is_first && p->depth && (!p->prefetches_result || p->swept_rows);
 }

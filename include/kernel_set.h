@@ -207,8 +207,9 @@ typedef struct {
     bool has_bias; /* it is a bias, and the scales are ones; otherwise it is zeros */
     bool is_bare;  /* it is zeros, and the scales are ones */
     bool prefetches_result;
-    bool is_far;  /* `a` is not in L2, so each tile prefetches the rows of a later one */
-    int far_rows; /* they lie so many below its own, or its height if that is more */
+    int swept_rows; /* unless it is 0, tiles may instead prefetch the result so many rows on, in order */
+    bool is_far;    /* `a` is not in L2, so each tile prefetches the rows of a later one */
+    int far_rows;   /* they lie so many below its own, or its height if that is more */
     /* Whole tiles may leave `result` unfetched. Then it is first and `depth` is not 0. If it is far, the rows
      * of `a` lie end to end. */
     bool is_lean;

@@ -23,6 +23,7 @@
 
 #include "kernels/abreast.h"
 #include "kernels/row_dots.h"
+#include "kernels/sweep.h"
 /* A set has the plain kernel for one kind of operand, and borrows any other. */
 #if defined(HAS_DOT)
 #define PLAIN_DECODER FB_DECODE_DOT_BF16

@@ -1,7 +1,11 @@
-/* The plain kernel's whole tiles, for a first segment whose result needs no prefetching. So few addresses all
- * stay in registers, which shows with a short K. */
+/* The plain kernel's whole tiles, for a first segment whose result needs no prefetching but a sweep. So few
+ * addresses all stay in registers, which shows with a short K. */
 
-enum { FEWEST_LEAN_ROWS = 4 };
+enum {
+    FEWEST_LEAN_ROWS = 4,
+    SWEPT_LINES = 3,
+    FEWEST_SWEEP_TURNS = MOST_TILE_SUMS / SWEPT_LINES, /* of a tile; it has one for each k */
+};
 
 /* What all rows of a tile share: sum = fma(chain, scale, addend). */
 typedef struct {
@@ -35,8 +39,8 @@ FB_INLINE void lean_fold(int rows, int panels, const tile_sums *c, const lean_fo
 }
 /* clang-format on */
 
-/* If `is_far`, the tiles prefetch the rows below between them, a few bytes for each k. */
-FB_INLINE void lean_rows(bool is_far, bool has_scales, int rows, int first_row, int panels,
+/* If `is_far`, the tiles prefetch the rows below between them, a few bytes for each k. `s` may be NULL. */
+FB_INLINE void lean_rows(bool is_far, sweep *s, bool has_scales, int rows, int first_row, int panels,
                          const fb_plain *p) {
     const int width = TILE_PANELS(rows);
     const float *a = p->a + first_row * p->a_stride, *end = a + p->depth;
@@ -54,9 +58,13 @@ FB_INLINE void lean_rows(bool is_far, bool has_scales, int rows, int first_row, 
         tile_clear(&c);
         at.a = a;
         at.weights = weights;
+        for (int turn = p->depth; s && turn < FEWEST_SWEEP_TURNS; turn++)
+            sweep_lines(SWEPT_LINES, s);
         do {
             if (is_far)
                 prefetch_to_l2(at.ahead += step);
+            if (s)
+                sweep_lines(SWEPT_LINES, s);
             add_dense_operand(PLAIN_DECODER, rows, width, &at, &c);
         } while (at.a != end);
         if (!tile_round(rows, width, 0, p, first_row, panel, &c)) {
@@ -79,27 +87,40 @@ FB_INLINE void near_lean_rows(bool has_scales, const fb_plain *p, int panels) {
         rows = left <= SLIM_TILE_ROWS ? left : left < 2 * TILE_ROWS ? (left + 1) / 2 : TILE_ROWS;
         /* clang-format off */
         switch (rows) {
-        case 4: lean_rows(false, has_scales, 4, row, panels, p); break;
-        case 5: lean_rows(false, has_scales, 5, row, panels, p); break;
-        case 6: lean_rows(false, has_scales, 6, row, panels, p); break;
-        case 7: lean_rows(false, has_scales, 7, row, panels, p); break;
-        default: lean_rows(false, has_scales, 8, row, panels, p); break;
+        case 4: lean_rows(false, NULL, has_scales, 4, row, panels, p); break;
+        case 5: lean_rows(false, NULL, has_scales, 5, row, panels, p); break;
+        case 6: lean_rows(false, NULL, has_scales, 6, row, panels, p); break;
+        case 7: lean_rows(false, NULL, has_scales, 7, row, panels, p); break;
+        default: lean_rows(false, NULL, has_scales, 8, row, panels, p); break;
         }
         /* clang-format on */
     }
 }
 
-/* These three take so many of the first panels. Inlined, they would share the registers with other tiles. */
+/* These four take so many of the first panels. Inlined, they would share the registers with other tiles. */
 static FB_NEVER_INLINE void multiply_lean(const fb_plain *p, int panels) { near_lean_rows(false, p, panels); }
 
 static FB_NEVER_INLINE void multiply_lean_and_scale(const fb_plain *p, int panels) {
     near_lean_rows(true, p, panels);
 }
 
-/* The last tile overlaps the one before it, whose sums it stores again. */
+/* In these two, the last tile overlaps the one before it, whose sums it stores again. */
 static FB_NEVER_INLINE void multiply_lean_and_far(const fb_plain *p, int panels) {
     for (int row = 0; row < p->rows; row += TILE_ROWS)
-        lean_rows(true, true, TILE_ROWS, (int)fb_min(row, p->rows - TILE_ROWS), panels, p);
+        lean_rows(true, NULL, true, TILE_ROWS, (int)fb_min(row, p->rows - TILE_ROWS), panels, p);
+}
+
+static FB_NEVER_INLINE void multiply_lean_and_sweep(const fb_plain *p, int panels) {
+    sweep s =
+        plan_sweep(p, TILE_ROWS, panels / TILE_PANELS(TILE_ROWS) * (int)fb_max(p->depth, FEWEST_SWEEP_TURNS));
+    for (int row = 0; row < p->rows; row += TILE_ROWS) {
+        const int first_row = (int)fb_min(row, p->rows - TILE_ROWS);
+        start_sweep(p, row, &s);
+        if (p->is_bare || p->has_bias)
+            lean_rows(false, &s, false, TILE_ROWS, first_row, panels, p);
+        else
+            lean_rows(false, &s, true, TILE_ROWS, first_row, panels, p);
+    }
 }
 
 /* Moves `p` on past the panels that it takes, if any. */
@@ -109,6 +130,8 @@ FB_INLINE void take_lean_tiles(const fb_plain *plain, fb_plain *p) {
         return;
     if (p->is_far)
         multiply_lean_and_far(plain, panels);
+    else if (p->swept_rows && p->rows >= TILE_ROWS)
+        multiply_lean_and_sweep(plain, panels);
     else if (p->is_bare || p->has_bias)
         multiply_lean(plain, panels);
     else

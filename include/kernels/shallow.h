@@ -52,23 +52,25 @@ FB_INLINE vec shallow_sum(shallow_ending ending, vec chain, vec operand) {
                                 : bare_sum(chain);
 }
 
-FB_INLINE void shallow_store(float *target, vec sum) {
-    prefetch((uintptr_t)target + 4 * FB_LINE);
+FB_INLINE void shallow_store(bool prefetches, float *target, vec sum) {
+    if (prefetches) prefetch((uintptr_t)target + 4 * FB_LINE);
     vec_store(target, sum);
 }
 
-/* Holds the first three or four rows of `p`, and takes its first panels. */
-FB_INLINE void shallow_rows(shallow_ending ending, int depth, int rows, int panels, const fb_plain *p) {
+/* Holds the first three or four rows of `p`, and takes its first panels. `s` may be NULL. */
+FB_INLINE void shallow_rows(shallow_ending ending, int depth, int rows, int panels, sweep *s, const fb_plain *p) {
     tile_sums a;
     hold(true, depth, rows, p->a, p->a_stride, &a);
+    if (s) start_sweep(p, 0, s);
     for (int panel = 0; panel < panels; panel++) {
+        if (s) sweep_lines(rows, s);
         tile_row c;
         shallow_chains(false, depth, (const float *)(p->weights + panel * p->panel_stride), &a, &c);
         const vec operand = ending_operand(ending, p, panel);
-        shallow_store(row_at(p->sums, 0, panel), shallow_sum(ending, c.p0, operand));
-        shallow_store(row_at(p->sums, 1, panel), shallow_sum(ending, c.p1, operand));
-        shallow_store(row_at(p->sums, 2, panel), shallow_sum(ending, c.p2, operand));
-        if (rows > 3) shallow_store(row_at(p->sums, 3, panel), shallow_sum(ending, c.p3, operand));
+        shallow_store(!s, row_at(p->sums, 0, panel), shallow_sum(ending, c.p0, operand));
+        shallow_store(!s, row_at(p->sums, 1, panel), shallow_sum(ending, c.p1, operand));
+        shallow_store(!s, row_at(p->sums, 2, panel), shallow_sum(ending, c.p2, operand));
+        if (rows > 3) shallow_store(!s, row_at(p->sums, 3, panel), shallow_sum(ending, c.p3, operand));
     }
 }
 /* clang-format on */
@@ -93,8 +95,12 @@ FB_INLINE int shallow_part(shallow_ending ending, int depth, fb_plain p) {
         p.rows -= p.rows % rows;
     fb_plain edge = p;
     fb_skip_panels(&edge, panels);
-    for (; panels && p.rows > 0; fb_skip_rows(&p, rows))
-        shallow_rows(ending, depth, rows, panels, &p);
+    if (panels && p.swept_rows)
+        for (sweep s = plan_sweep(&p, rows, panels); p.rows > 0; fb_skip_rows(&p, rows))
+            shallow_rows(ending, depth, rows, panels, &s, &p);
+    else if (panels)
+        for (; p.rows > 0; fb_skip_rows(&p, rows))
+            shallow_rows(ending, depth, rows, panels, NULL, &p);
     if (edge.cols > fb_min(MOST_EDGE_COLS, FB_PANEL - 1))
         shallow_edge(ending, depth, 0, &edge);
     else if (edge.cols > 0)
