@@ -109,7 +109,6 @@ static bool try_rounding(const fb_worker *worker, const fb_slice *s, const fb_pl
     if (worker->product->bias.data)
         start_from_bias(worker, s, &p);
     p.prefetches_result = false;
-    p.swept_rows = 0;
     p.is_lean |= !p.is_far && p.is_first;
     multiply(worker, &p);
     return !is_spoiled;

@@ -103,6 +103,25 @@ def test_an_a_that_exceeds_the_caches_fills_out_and_nothing_around_it(isa, rng, 
         assert (frame[m] == POISON).all()
 
 
+@pytest.mark.parametrize("kind", [("float32", None), ("float8_e4m3fn", "channel")], ids=str)
+@pytest.mark.parametrize(("n", "k"), [(100, 3), (200, 12), (1100, 7), (1100, 20)])
+def test_a_result_that_exceeds_the_caches_is_filled_and_nothing_around_it(isa, rng, kind, n, k):
+    """Other tiles take it, which prefetch its rows."""
+    packed, weights = exact_weights(rng, (k, n), kind)
+    a, bias = small_integers(rng, (10**7 // 4 // n + 3, k)), small_integers(rng, n)
+    product = (wide(a) @ weights).astype(np.float32)
+    for m, options, expected in [
+        (len(a), {}, product),
+        (len(a) - 1, {"bias": bias}, product + bias),
+        (len(a) - 2, {"activation": "relu"}, np.maximum(product, 0)),
+        (len(a) - 3, {"precision": "bfloat16"}, product),
+    ]:
+        frame = np.full((m + 1, n), POISON, np.uint32)
+        fb.packed_gemm(a[:m], packed, out=frame.view(np.float32)[:m], **options)
+        assert np.array_equal(frame.view(np.float32)[:m], expected[:m]), options
+        assert (frame[m] == POISON).all()
+
+
 @pytest.mark.parametrize("k", [*range(1, 10), 100])
 def test_rows_of_out_that_lie_end_to_end_leave_what_follows_them(isa, rng, k):
     """Rows shorter than a vector are stored whole, each over the start of the next."""
