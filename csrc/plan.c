@@ -10,7 +10,7 @@ enum {
     /* Each row block reads, and perhaps decodes, the weights again. With this many rows that is cheap. */
     CHEAP_BLOCK_ROWS = 72,
     FREE_BLOCK_ROWS = 120, /* and with this many, for float32, it does not show */
-    FREE_DECODING_BLOCK_ROWS = 192,
+    FREE_DECODING_BLOCK_ROWS = 160,
     SHORT_BLOCK_ROWS = 48,
     CHEAP_AMX_BLOCK_ROWS = 128,
     AMX_SPEEDUP = 8,
