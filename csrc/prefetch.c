@@ -8,7 +8,7 @@ enum {
     SHORT_DEPTH = 2048,         /* of K; see wants_l2_stream */
     SHORT_ROW = 48,             /* floats of `a`; a tile reads shorter ones almost in order */
     MOST_SWEPT_DEPTH = 32,
-    MOST_SWEPT_FLOATS = 12288,
+    MOST_SWEPT_FLOATS = 9216,
 };
 
 /* How far a streaming tile looks ahead in each of the panels that it reads at once. Tiles that only wait for
@@ -185,17 +185,17 @@ static bool result_needs_prefetches(const fb_view *out) {
     return !fb_cpu.fetches_ahead || (out->cols < FB_MAX_GROUP * FB_PANEL && exceeds_l2(out, 8));
 }
 
-/* It costs up to a fifth if `out` is in L3 after all, unless the weights and the rows of two tiles about fit
- * in L1. */
+/* If `out` is in L3 after all, it costs up to a third unless the weights and the rows of two tiles fit in L1.
+ * Parts of rows gain less than whole ones. No sweep goes on during an epilogue, which a K of a few waits for.
+ */
 static bool sweeping_pays(const fb_worker *worker, const fb_plain *p) {
-    const fb_view *out = &worker->product->out;
-    if (!fb_cpu.fetches_ahead || worker->product->b->k > MOST_SWEPT_DEPTH || p->cols < FB_GROUP * FB_PANEL ||
-        !fb_view_has_float_rows(out))
+    const fb_product *product = worker->product;
+    const int64_t k = product->b->k;
+    if (!fb_cpu.fetches_ahead || k > MOST_SWEPT_DEPTH || p->cols < FB_GROUP * FB_PANEL ||
+        !fb_view_has_float_rows(&product->out) || (k < FB_STEP && !fb_has_at_most_a_bias(product)))
         return false;
-    if (worker->product->b->k < FB_STEP &&
-        !fb_has_at_most_a_bias(worker->product)) /* no sweep runs meanwhile */
-        return false;
-    return exceeds_l2(out, p->cols * (p->depth + 2 * worker->set->tile_rows) <= MOST_SWEPT_FLOATS ? 1 : 8);
+    const bool fits_in_l1 = p->cols * (p->depth + 2 * worker->set->tile_rows) <= MOST_SWEPT_FLOATS;
+    return exceeds_l2(&product->out, p->cols < product->b->n ? 16 : fits_in_l1 ? 1 : 8);
 }
 
 void fb_aim_plain_prefetch(const fb_worker *worker, fb_plain *p) {

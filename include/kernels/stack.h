@@ -17,7 +17,7 @@ typedef struct {
     int rows, steps;
 } result_ahead;
 
-/* Its weights sweep L1, so it waits until just before its first store to fetch its rows of the result, and
+/* Its weights flush L1, so it waits until just before its first store to fetch its rows of the result, and
  * the start of the next tile's rows of `a`. */
 FB_INLINE void add_wide_segment(fb_decoder decoder, int rows, int fetched, bool to_l2, int steps,
                                 const fb_tile *tile, result_ahead *result, cursor *at, tile_sums *c) {
