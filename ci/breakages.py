@@ -82,10 +82,10 @@ BREAKAGES = [
         EDGES + "test_one_row_by_a_lone_panel_gives_the_bits_of_a_batch",
     ),
     Breakage(
-        "a lone row drops the chunks after its last fold",
+        "a few rows drop the chunks after the last fold",
         "whole % 4",
         "0",
-        "robustness/test_lone_row.py::test_every_weight_counts_once_and_nothing_else_is_touched",
+        "robustness/test_few_rows.py::test_every_weight_counts_once_and_nothing_else_is_touched",
     ),
     Breakage(
         "the tail of a narrow column is counted twice",

@@ -109,7 +109,7 @@ static void share_out(shared_job *job, fb_gemm_scratch *scratch) {
 }
 
 static bool runs_alone(const fb_product *product) {
-    return !fb_row_is_worth_threads(product) ||
+    return !fb_few_rows_are_worth_threads(product) ||
            (!product->team && fb_is_paused(&ledger, fb_os_nanoseconds()));
 }
 
@@ -138,8 +138,8 @@ bool fb_gemm(const fb_kernel_set *set, const fb_product *product) {
     if (!scratch)
         return false;
     const bool is_repeat = repeats_last_matrix(product->b);
-    if (fb_suits_lone_row(set, product, is_repeat) && runs_alone(product))
-        fb_multiply_lone_row(&(fb_worker){.set = set, .product = product, .scratch = scratch});
+    if (fb_suits_few_rows(set, product, is_repeat) && runs_alone(product))
+        fb_multiply_few_rows(&(fb_worker){.set = set, .product = product, .scratch = scratch});
     else
         plan_and_run(set, product, is_repeat, scratch);
     fb_scratch_release(scratch);

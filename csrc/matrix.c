@@ -43,7 +43,7 @@ static bool suits_folding(const fb_matrix *matrix) {
     const int64_t cols = matrix->n % FB_PANEL;
     return matrix->type == FB_FLOAT32 && !matrix->is_narrow && cols && cols <= FB_PANEL / 2 &&
            panel_count(matrix) <= MOST_PANELS && matrix->k >= 2 * FB_FOLD &&
-           matrix->k <= FB_MOST_LONE_ROW_DEPTH;
+           matrix->k <= FB_MOST_FEW_ROWS_DEPTH;
 }
 
 fb_matrix *fb_matrix_create(fb_type type, int64_t k, int64_t n, int64_t block_k, int64_t block_n) {

@@ -86,9 +86,10 @@ static int threads_for(const fb_matrix *b, double work, int most) {
     return work < work_per_thread * most ? (int)fb_max(1, (int64_t)(work / work_per_thread)) : most;
 }
 
-/* A few columns beyond one unit would leave a second thread little to do. */
-bool fb_row_is_worth_threads(const fb_product *product) {
-    return product->threads > 1 && product->b->n > FB_GROUP * FB_PANEL + FB_PANEL / 2 &&
+/* Only columns can be shared. With one row, a few beyond the first unit would leave a thread little to do. */
+bool fb_few_rows_are_worth_threads(const fb_product *product) {
+    const int most_cols_alone = FB_GROUP * FB_PANEL + (product->a.rows == 1 ? FB_PANEL / 2 : 0);
+    return product->threads > 1 && product->b->n > most_cols_alone &&
            threads_for(product->b, work_of(product, false), 2) > 1;
 }
 

@@ -8,8 +8,8 @@
  *
  * prefetch.c says what the tiles fetch meanwhile. Where plain_choice.c says so, plain.c takes their place.
  * spread.c and amx.c have groups and slices of their own, and narrow.c and narrow_decoding.c take matrices of
- * a few columns instead of all this, as lone_row.c does some single rows. None of these sizes but the chunk's
- * affects the result's bits. */
+ * a few columns instead of all this, as few_rows.c does some of a few rows. None of these sizes but the
+ * chunk's affects the result's bits. */
 #ifndef FB_GEMM_H
 #define FB_GEMM_H
 
@@ -45,8 +45,8 @@ typedef struct {
 
 void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int most_threads, bool is_repeat,
                      fb_plan *plan);
-/* Whether a product of one row by float32 should have more than one. */
-bool fb_row_is_worth_threads(const fb_product *product);
+/* Whether a product of a few rows by float32 should have more than one. */
+bool fb_few_rows_are_worth_threads(const fb_product *product);
 
 typedef struct {
     fb_share shares[FB_MOST_SHARES]; /* only in the caller's, where all threads use them */
@@ -261,9 +261,9 @@ void fb_multiply_spread(const fb_worker *worker, const fb_row_tiles *tiles, int6
 /* Multiplies the slab by the panels from `first` up to `last`, and finishes them after the last slab. */
 void fb_multiply_with_amx(const fb_worker *worker, int64_t first, int64_t last);
 
-/* The way for one row by a few cached panels, which needs no plan if one thread has all of them. */
-bool fb_suits_lone_row(const fb_kernel_set *set, const fb_product *product, bool is_repeat);
-void fb_multiply_lone_row(const fb_worker *worker);
+/* The way for a few rows by a few cached panels, which needs no plan if one thread has all of them. */
+bool fb_suits_few_rows(const fb_kernel_set *set, const fb_product *product, bool is_repeat);
+void fb_multiply_few_rows(const fb_worker *worker);
 
 /* The other way to multiply, for all columns of some rows. */
 void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows);

@@ -248,14 +248,16 @@ typedef struct {
     int piece;
 } fb_streams;
 
-/* One row by a whole float32 matrix, with the bits that tiles would give. */
+/* Rows by a whole float32 matrix, with the bits that tiles would give. A set of narrow tiles takes one row.
+ */
 typedef struct {
     const float *a;
+    ptrdiff_t a_stride;
     const fb_matrix *b;
-    int panels;
-    float *chains; /* scratch, for a vector from each chunk of each panel */
-    float *sums;
-} fb_lone_row;
+    int rows, panels;
+    float *chains; /* scratch, for a vector from each row, chunk and panel */
+    float *sums;   /* its rows lie end to end */
+} fb_few_rows;
 
 /* How far ahead the runs are prefetched, by sets that load whole lines or if they have 16 bits. A far reach
  * goes on into the next run. */
@@ -349,8 +351,8 @@ struct fb_kernel_set {
     /* The same for one tile of three rows or more by FB_SPREAD_PANELS whole panels. It moves the streams on.
      * NULL unless the set's tiles are narrow, and it has been seen to gain. */
     void (*multiply_spread)(const fb_plain *plain, fb_streams *streams);
-    void (*multiply_lone_row)(const fb_lone_row *row); /* NULL in a set that only widens */
-    fb_amx_kernels amx;                                /* NULL in the other sets */
+    void (*multiply_few_rows)(const fb_few_rows *rows); /* NULL in a set that only widens */
+    fb_amx_kernels amx;                                 /* NULL in the other sets */
     /* Tiles widen 16 bits once for each pass, which beats scratch up to so many runs of `few`. */
     int most_16_bit_dots;
     void (*add_dots)(const fb_dots *dots);

@@ -7,9 +7,9 @@
  * A narrow matrix, of a few long columns, would leave most of a panel's lanes idle. Each of its columns is
  * a panel of its own instead, whose rows are FB_PANEL consecutive k.
  *
- * One row spends its time on reading the weights, padding included. So if a few long panels of float32 end in
- * one that is half empty, a second copy of that is folded: for each quad of its columns and each FB_FOLD of
- * k, there is a chunk of rows that holds this quad from four chunks, side by side. */
+ * A row or two spend their time on reading the weights, padding included. So if a few long panels of float32
+ * end in one that is half empty, a second copy of that is folded: for each quad of its columns and each
+ * FB_FOLD of k, there is a chunk of rows that holds this quad from four chunks, side by side. */
 #ifndef FB_MATRIX_H
 #define FB_MATRIX_H
 
@@ -22,7 +22,7 @@ enum {
     FB_STEP = 4,    /* k per turn of the inner loop: one cache line of fp8 */
     FB_CHUNK = 256, /* the longest chain of FMAs. Changing it changes every result's bits. */
     FB_FOLD = 4 * FB_CHUNK,
-    FB_MOST_LONE_ROW_DEPTH = 64 * FB_FOLD, /* see lone_row.c */
+    FB_MOST_FEW_ROWS_DEPTH = 64 * FB_FOLD, /* see few_rows.c */
     FB_TUNED_BLOCK = 32, /* blocks of a multiple of this many k scale partial sums, not weights */
     FB_MOST_NARROW_COLUMNS = 10,
     FB_RELAY_LEAD = 4, /* lines of fp8 that are decoded before they are needed, even beyond the last */

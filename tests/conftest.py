@@ -34,8 +34,8 @@ EMULATED = {
         "test_blocks_whose_sum*",
         "test_nan_touches*",
     ],
+    "test_few_rows.py": ["test_every_weight*-C]", "test_rows_with*", "test_nan*"],
     "test_float_mode.py": ["test_calls_*", "test_subnormal_*"],
-    "test_lone_row.py": ["test_every_weight*-C]", "test_a_row_with*", "test_nan*"],
     "test_narrow_matrices.py": [
         "test_nan*e4m3fn-*",
         "test_products*float32*",

@@ -30,7 +30,7 @@
 #elif !defined(HAS_TABLE)
 #define PLAIN_DECODER FB_DECODE_F32
 #ifndef ONLY_WIDENS
-#include "kernels/lone_row.h"
+#include "kernels/few_rows.h"
 #endif
 #ifdef MOST_SHALLOW_DEPTH
 #include "kernels/shallow.h"
@@ -187,7 +187,7 @@ const fb_kernel_set SET = {
     .add_dots = add_dots,
     .plain = {multiply_plain, multiply_plain_blocks},
 #ifndef ONLY_WIDENS
-    .multiply_lone_row = multiply_lone_row,
+    .multiply_few_rows = multiply_few_rows,
 #endif
 #ifdef QUAD_ROWS
     .multiply_quads = multiply_quads,

@@ -1,4 +1,4 @@
-"""One row by a few panels of float32, whose chunks are taken out of order and partly from a folded copy."""
+"""A few rows by a few panels of float32, whose chunks are taken out of order, some from a folded copy."""
 
 import itertools
 
@@ -31,20 +31,31 @@ def test_every_weight_counts_once_and_nothing_else_is_touched(isa, rng, order):
         assert_array_equal(multiply_twice(a, fb.pack(b), out=out), wide(a) @ wide(b), err_msg=f"{n}x{k}")
 
 
-@pytest.mark.parametrize(("n", "k"), [(48, 1100), (23, 5700)])
-def test_sums_keep_the_stated_order(isa, rng, n, k):
-    if isa == "generic":
-        pytest.skip("it does not fuse")
-    a, b = rng.standard_normal((1, k), np.float32), rng.standard_normal((k, n), np.float32)
+@pytest.mark.parametrize("n", [11, 16, 17, 24, 32, 36, 56, 65, 80])
+def test_every_number_of_rows_stays_within_a_and_out(isa, rng, n):
+    for k in (512, 769, 1280, 2048, 3900):
+        b = small_integers(rng, (k, n))
+        packed = fb.pack(b)
+        for m in range(2, 15 if n <= 16 else 5):
+            a = against_guard_page(small_integers(rng, (m, k)), "last")[:: (-1) ** m]
+            out = against_guard_page(np.full((m, n), np.nan, np.float32), "last", writable=True)
+            assert_array_equal(multiply_twice(a, packed, out=out), wide(a) @ wide(b), err_msg=f"{m}x{k}")
+
+
+@pytest.mark.parametrize("simd_isa", [name for name in fb.available_isas() if name != "generic"])
+@pytest.mark.parametrize(("m", "n", "k"), [(1, 48, 1100), (1, 23, 5700), (3, 19, 2400), (11, 13, 900)])
+def test_sums_keep_the_stated_order(simd_isa, rng, m, n, k):
+    fb.set_isa(simd_isa)
+    a, b = rng.standard_normal((m, k), np.float32), rng.standard_normal((k, n), np.float32)
     assert_same_bits(multiply_twice(a, fb.pack(b)), product_in_order(a, b, None, None))
 
 
 @pytest.mark.parametrize("name", ["float32", "bfloat16"])
-def test_a_row_with_an_epilogue_gives_the_bits_of_a_batch(isa, rng, name):
-    for n, k in [(20, 100), (37, 3000), (130, 700)]:
-        a, packed = rng.standard_normal((3, k)).astype(dtype_of(name)), fb.pack(rng.standard_normal((k, n)))
+def test_rows_with_an_epilogue_give_the_bits_of_a_batch(isa, rng, name):
+    for m, n, k in [(1, 20, 100), (1, 37, 3000), (1, 130, 700), (2, 37, 3000), (10, 12, 600)]:
+        a, packed = rng.standard_normal((20, k)).astype(dtype_of(name)), fb.pack(rng.standard_normal((k, n)))
         options = {"alpha": 0.1, "bias": rng.standard_normal(n), "activation": "gelu", "out_dtype": name}
-        assert_same_bits(multiply_twice(a[:1], packed, **options), fb.packed_gemm(a, packed, **options)[:1])
+        assert_same_bits(multiply_twice(a[:m], packed, **options), fb.packed_gemm(a, packed, **options)[:m])
 
 
 @pytest.mark.parametrize("special", [np.nan, np.inf])
