@@ -83,10 +83,10 @@ FB_INLINE void take_chunks(bool is_folded, int rows, int count, const fb_few_row
 FB_INLINE void take_list(bool is_folded, int rows, const fb_few_rows *r, const chunk_list *list) {
     if (rows > 1 && TILE_PANELS(TILE_ROWS) == 1) return;
     const int turns = (list->count + chunks_at_once(rows) - 1) / chunks_at_once(rows);
-    for (int turn = 0; turn < turns; turn++) {
+    for (int start = 0; start < turns; start++) {
         row_chunk x[4];
         int count = 0;
-        for (int number = turn; number < list->count; number += turns)
+        for (int number = start; number < list->count; number += turns)
             x[count++] = is_folded ? find_fold(r, number) : find_chunk(r, list, number);
         switch (count) {
         case 1: take_chunks(is_folded, rows, 1, r, x, list->depth); break;

@@ -58,7 +58,7 @@ FB_INLINE void lean_rows(bool is_far, sweep *s, bool has_scales, int rows, int f
         tile_clear(&c);
         at.a = a;
         at.weights = weights;
-        for (int turn = p->depth; s && turn < FEWEST_SWEEP_TURNS; turn++)
+        for (int turns = p->depth; s && turns < FEWEST_SWEEP_TURNS; turns++)
             sweep_lines(SWEPT_LINES, s);
         do {
             if (is_far)
