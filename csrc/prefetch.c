@@ -76,7 +76,7 @@ uintptr_t fb_next_slice(const fb_worker *worker, int64_t panel, int panels, int6
 static int next_steps(const fb_worker *worker, int64_t end) {
     const fb_slab *slab = &worker->slab;
     const int64_t start = end < slab->window.col + slab->window.cols ? end : slab->window.col;
-    return (int)fb_ceil_div(fb_slice_end(slab, start, fb_chunk_of(slab)) - start, FB_STEP);
+    return (int)fb_ceil_div(fb_slice_end(worker, start, fb_shared_depth(worker)) - start, FB_STEP);
 }
 
 /* Unless the product is small, `out` is not in L2. Nor are the sums that an earlier slab left. */

@@ -10,7 +10,7 @@ int fb_slice_depth(const fb_worker *worker, const fb_row_tiles *tiles) {
     const fb_matrix *b = worker->product->b;
     const bool is_relay = worker->slab.decoding == FB_IN_RELAY;
     if (!is_relay && !fb_is_streaming(&worker->slab, tiles->count))
-        return fb_chunk_of(&worker->slab);
+        return fb_shared_depth(worker);
     if (!is_relay && fb_tile_panels(worker, tiles->heights[0]) == 1)
         return FB_MAX_SEGMENTS / 2 * FB_TUNED_BLOCK;
     const int64_t ends = b->grid_rows > 1 ? b->block_k | FB_CHUNK : FB_CHUNK, shortest = ends & -ends;

@@ -9,7 +9,7 @@ typedef char a_tiny_slab_fits[FB_MAX_TINY_BLOCK_ROWS * (FB_TINY_SIDE + FB_PANEL)
 FB_INLINE void multiply_group(const fb_worker *worker, const fb_row_tiles *tiles, fb_slice s, int depth) {
     do {
         s.k = s.end;
-        s.end = fb_slice_end(&worker->slab, s.k, depth);
+        s.end = fb_slice_end(worker, s.k, depth);
         fb_multiply_slice(worker, tiles, &s);
     } while (s.end < worker->slab.window.col + worker->slab.window.cols);
 }

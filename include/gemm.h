@@ -3,7 +3,7 @@
  *     task    rows by panels; what a thread claims                       (plan.c, cut.c, shares.c, task.c)
  *     slab    as much of K as fits in L2 for the task's rows of `a`             (slab.c, pairs.c)
  *     group   the panels that are multiplied together                           (slice_size.c)
- *     slice   about a chunk of the group, or more if one kernel has all rows    (slice.c prepares it)
+ *     slice   about a chunk of the group, or more if the tiles are few          (slice.c prepares it)
  *     tile    a few rows of the task by the slice; after the last, the epilogue (tiles.c, output.c)
  *
  * prefetch.c says what the tiles fetch meanwhile. Where plain_choice.c says so, plain.c takes their place.
@@ -211,11 +211,23 @@ fb_row_tiles fb_cut_rows(const fb_worker *worker);
 int fb_slice_panels(const fb_worker *worker, const fb_row_tiles *tiles);
 int fb_slice_depth(const fb_worker *worker, const fb_row_tiles *tiles);
 
-/* A slice of one chunk takes a rest of up to half of another, which alone would be too short a time in which
- * to prefetch the next. */
-FB_INLINE int64_t fb_slice_end(const fb_slab *slab, int64_t k, int depth) {
+/* Of a slice that several tiles share. A few slim ones would finish a chunk so soon that setting it up shows,
+ * so theirs has as many bytes as one of float32, unless the first, which nothing prefetches, would show. */
+FB_INLINE int fb_shared_depth(const fb_worker *worker) {
+    const fb_slab *slab = &worker->slab;
+    const fb_matrix *b = worker->product->b;
+    const bool is_deep = slab->decoding == FB_IN_REGISTERS &&
+                         fb_repeats_slim_tiles(worker->set, slab->route.decoder) &&
+                         (worker->is_repeat || b->n >= 4 * FB_GROUP * FB_PANEL);
+    return is_deep ? (int)fb_div(4 * FB_CHUNK, fb_formats[b->type].size) : fb_chunk_of(slab);
+}
+
+/* Such a slice takes a rest of up to half of another, which alone would be too short a time in which to
+ * prefetch the next. */
+FB_INLINE int64_t fb_slice_end(const fb_worker *worker, int64_t k, int depth) {
+    const fb_slab *slab = &worker->slab;
     const int64_t slab_end = slab->window.col + slab->window.cols;
-    const int rest = depth == fb_chunk_of(slab) && !slab->is_plain ? depth / 2 : 0;
+    const int rest = depth == fb_shared_depth(worker) && !slab->is_plain ? depth / 2 : 0;
     return slab_end - k <= depth + rest ? slab_end : k + depth;
 }
 
