@@ -123,9 +123,10 @@ static void plan_and_run(const fb_kernel_set *set, const fb_product *product, bo
         fb_plan_product(set, product, 1, is_repeat, &job.plan);
     job.set = job.plan.takes_amx ? set : quickest_set(set, product);
     const fb_split *split = &job.plan.split;
-    if (split->threads == 1 && split->units == split->most_units) { /* one task, which may be very brief */
+    if (split->threads == 1 && split->most_units == split->across) { /* claiming so brief a task would show */
         fb_worker worker = worker_for(&job, product, scratch);
-        fb_run_task(&worker, &job.plan, (fb_task){0, split->units});
+        for (int64_t unit = 0; unit < split->units; unit += split->across)
+            fb_run_task(&worker, &job.plan, (fb_task){unit, split->across});
     } else {
         share_out(&job, scratch);
     }

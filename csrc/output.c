@@ -114,6 +114,10 @@ const float *fb_repeated(const float *values, int width, float *lanes) {
 
 void fb_finish_dense_rows(const fb_worker *worker, float *sums, int64_t row, int rows) {
     const int cols = (int)worker->product->b->n, width = fb_dense_width(cols), most = FB_TILE_FLOATS / width;
+    if (fb_has_no_epilogue(worker->product) && worker->product->out.type == FB_FLOAT32) {
+        write_result(worker, (fb_window){row, 0, rows, cols}, sums, width);
+        return;
+    }
     float lanes[FB_PANEL];
     const float *bias = fb_repeated(fb_load_bias(worker, 0, 1), width, lanes);
     for (int done = 0; done < rows; done += most) {

@@ -2,7 +2,10 @@
 #include "cpu.h"
 #include "gemm.h"
 
-enum { FEWEST_EDGE_ROWS = 48 }; /* that make up for widening an edge's weights beforehand */
+enum {
+    FEWEST_EDGE_ROWS = 48,   /* that make up for widening an edge's weights beforehand */
+    FEWEST_COLUMN_ROWS = 96, /* from which kernels/column.h pays with any K */
+};
 
 /* A stack of wide tiles prefetches better than the plain kernel, but is slower at a short K or a ragged edge.
  */
@@ -145,6 +148,7 @@ int fb_quad_rows(const fb_kernel_set *set, const fb_product *product) {
     if (quads > FB_MOST_QUADS || (quads == 4 && !fb_cpu.slow_wide_loads))
         return 0;
     const bool stores_rows_together = set->has_masks && b->n <= 4;
-    const bool is_deep_enough = b->k >= (stores_rows_together ? 2 : least_depth[quads]);
+    const bool is_deep_enough = b->k >= (stores_rows_together ? 2 : least_depth[quads]) ||
+                                (b->n == 1 && product->a.rows >= FEWEST_COLUMN_ROWS);
     return is_deep_enough && !is_too_crowded(product, quads) ? set->quad_rows[quads] : 0;
 }

@@ -265,7 +265,8 @@ typedef enum { FB_REACH_NONE, FB_REACH_NEAR, FB_REACH_FAR } fb_reach;
 
 /* Adds to the sums the dot product of every run of `many` with every run of `few`; `depth` is at least 16.
  * Lane i sums the products of every 16th k from i on, except that those after the last whole 16 go to the
- * last lanes. Then the lanes are added in a fixed tree. */
+ * last lanes. Then the lanes are added in a fixed tree. Three sums side by side must have room for a fourth.
+ */
 typedef struct {
     fb_runs many, few;
     fb_type type;      /* of `many`; only add_dots takes others than float32 */

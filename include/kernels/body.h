@@ -36,6 +36,7 @@
 #include "kernels/shallow.h"
 #endif
 #ifdef QUAD_ROWS
+#include "kernels/column.h"
 #include "kernels/quads.h"
 #endif
 #endif

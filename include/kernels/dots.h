@@ -82,6 +82,27 @@ FB_INLINE void add_totals(const tile_row *c, dot_places at, float *sums) {
     sums[at.r3] = s3 + totals[3];
 }
 
+/* The same for the first three or four runs of `few` at once. It declines unless their sums lie side by side,
+ * and in rows that are equally far apart. Those have room for four. */
+FB_INLINE bool try_adding_in_quads(int count, fb_runs few, const tile_sums *c, dot_places at, float *sums) {
+#ifdef HAS_MASKS
+    if (count < 3 || few.sums_stride != 1 || !at.r1 || at.r3 != 3 * at.r1)
+        return false;
+    tile_row x;
+    x.p0 = vec_sum_to_quads(c->r0.p0, c->r0.p1, c->r0.p2, c->r0.p3);
+    x.p1 = vec_sum_to_quads(c->r1.p0, c->r1.p1, c->r1.p2, c->r1.p3);
+    x.p2 = vec_sum_to_quads(c->r2.p0, c->r2.p1, c->r2.p2, c->r2.p3);
+    x.p3 = count > 3 ? vec_sum_to_quads(c->r3.p0, c->r3.p1, c->r3.p2, c->r3.p3) : vec_splat(0);
+    transpose_in_quads(&x);
+    const vec totals = vec_add(vec_add(x.p0, x.p2), vec_add(x.p1, x.p3));
+    vec_store_quads(sums, at.r1, 4, vec_add(vec_load_quads(sums, at.r1, 4), totals));
+    return true;
+#else
+    (void)count, (void)few, (void)c, (void)at, (void)sums;
+    return false;
+#endif
+}
+
 /* Takes the whole steps from `k` up to `end`, and returns where it stopped. It prefetches each run `ahead`
  * bytes on, since rows seldom start on a line, and a load that spans two is slow unless both are in L1. */
 FB_INLINE ptrdiff_t add_prefetched_steps(code_kind kind, int count, fb_runs few, dot_runs a, ptrdiff_t k,
@@ -124,10 +145,12 @@ FB_INLINE void dot_tile(code_kind kind, int count, const fb_dots *d, fb_runs few
         add_dot_step(kind, count, true, mask, a, few, depth - 16, &c);
 
     /* clang-format off */
-    add_totals(&c.r0, at, sums);
-    if (count > 1) add_totals(&c.r1, at, sums + few.sums_stride);
-    if (count > 2) add_totals(&c.r2, at, sums + 2 * few.sums_stride);
-    if (count > 3) add_totals(&c.r3, at, sums + 3 * few.sums_stride);
+    if (!try_adding_in_quads(count, few, &c, at, sums)) {
+        add_totals(&c.r0, at, sums);
+        if (count > 1) add_totals(&c.r1, at, sums + few.sums_stride);
+        if (count > 2) add_totals(&c.r2, at, sums + 2 * few.sums_stride);
+        if (count > 3) add_totals(&c.r3, at, sums + 3 * few.sums_stride);
+    }
     if (count > 4) add_totals(&c.r4, at, sums + 4 * few.sums_stride);
     if (count > 5) add_totals(&c.r5, at, sums + 5 * few.sums_stride);
     /* clang-format on */

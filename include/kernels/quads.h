@@ -136,6 +136,8 @@ FB_INLINE void quad_tiles(int quads, fb_plain *p) {
 }
 
 static void multiply_quads(fb_plain *plain) {
+    if (is_lone_column(plain))
+        fb_skip_rows(plain, multiply_column(plain));
     /* clang-format off */
     switch ((plain->cols + 3) / 4) {
     case 1: quad_tiles(1, plain); break;

@@ -58,6 +58,18 @@ FB_INLINE void add_products(const tile_row *x, vec w, tile_row *c) {
     c->p3 = vec_fma(x->p3, w, c->p3);
 }
 
+#ifdef QUAD_ROWS
+/* In each quad of lanes, lane i of vector j changes places with lane j of vector i. */
+FB_INLINE void transpose_in_quads(tile_row *x) {
+    const vec even01 = vec_pick_in_quads(x->p0, x->p1, 0), odd01 = vec_pick_in_quads(x->p0, x->p1, 1);
+    const vec even23 = vec_pick_in_quads(x->p2, x->p3, 0), odd23 = vec_pick_in_quads(x->p2, x->p3, 1);
+    x->p0 = vec_pick_in_quads(even01, even23, 0);
+    x->p1 = vec_pick_in_quads(odd01, odd23, 0);
+    x->p2 = vec_pick_in_quads(even01, even23, 1);
+    x->p3 = vec_pick_in_quads(odd01, odd23, 1);
+}
+#endif
+
 FB_INLINE void tile_clear(tile_sums *c) {
     c->r0.p0 = c->r0.p1 = c->r0.p2 = c->r0.p3 = vec_splat(0);
     c->r1 = c->r2 = c->r3 = c->r4 = c->r5 = c->r6 = c->r7 = c->r0;

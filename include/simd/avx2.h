@@ -99,6 +99,10 @@ FB_PRIMITIVE __m256i splat_in_quad_pair(__m256i x, int lane) {
 FB_PRIMITIVE vec vec_splat_in_quads(vec x, int lane) {
     return join_bits(splat_in_quad_pair(bits(x.low), lane), splat_in_quad_pair(bits(x.high), lane));
 }
+FB_PRIMITIVE vec vec_pick_in_quads(vec a, vec b, bool odd) {
+    return odd ? join(_mm256_shuffle_ps(a.low, b.low, 0xdd), _mm256_shuffle_ps(a.high, b.high, 0xdd))
+               : join(_mm256_shuffle_ps(a.low, b.low, 0x88), _mm256_shuffle_ps(a.high, b.high, 0x88));
+}
 
 FB_PRIMITIVE vec vec_add(vec a, vec b) {
     return join(_mm256_add_ps(a.low, b.low), _mm256_add_ps(a.high, b.high));

@@ -56,9 +56,13 @@ FB_PRIMITIVE vec vec_fma_scalar(float a, vec b, vec c) { return vec_fma(vec_spla
 FB_PRIMITIVE vec eights(vec a, vec b) {
     return vec_add(_mm512_shuffle_f32x4(a, b, 0x44), _mm512_shuffle_f32x4(a, b, 0xee));
 }
-FB_PRIMITIVE void vec_sum_lanes(vec a, vec b, vec c, vec d, float sums[4]) {
+/* The first two rounds of vec_sum_lanes, which leave a quad of each. */
+FB_PRIMITIVE vec vec_sum_to_quads(vec a, vec b, vec c, vec d) {
     const vec ab = eights(a, b), cd = eights(c, d);
-    const vec fours = vec_add(_mm512_shuffle_f32x4(ab, cd, 0x88), _mm512_shuffle_f32x4(ab, cd, 0xdd));
+    return vec_add(_mm512_shuffle_f32x4(ab, cd, 0x88), _mm512_shuffle_f32x4(ab, cd, 0xdd));
+}
+FB_PRIMITIVE void vec_sum_lanes(vec a, vec b, vec c, vec d, float sums[4]) {
+    const vec fours = vec_sum_to_quads(a, b, c, d);
     const vec sorted =
         _mm512_permutexvar_ps(_mm512_set_epi32(15, 11, 7, 3, 14, 10, 6, 2, 13, 9, 5, 1, 12, 8, 4, 0), fours);
     const __m256 twos = _mm256_add_ps(_mm512_castps512_ps256(sorted),
@@ -136,6 +140,10 @@ FB_PRIMITIVE vec vec_splat_in_quads(vec x, int lane) {
            : lane == 1 ? _mm512_shuffle_ps(x, x, 0x55)
            : lane == 2 ? _mm512_shuffle_ps(x, x, 0xaa)
                        : _mm512_shuffle_ps(x, x, 0xff);
+}
+/* Each quad gets the even lanes of that quad of `a` and then of `b`, or the odd ones. */
+FB_PRIMITIVE vec vec_pick_in_quads(vec a, vec b, bool odd) {
+    return odd ? _mm512_shuffle_ps(a, b, 0xdd) : _mm512_shuffle_ps(a, b, 0x88);
 }
 
 FB_PRIMITIVE vec vec_load_float16(const void *p) { return _mm512_cvtph_ps(load_32_bytes(p)); }

@@ -39,13 +39,28 @@ def test_nothing_between_the_rows_is_read_or_written(isa, rng):
 
 
 @pytest.mark.parametrize("simd_isa", [name for name in fb.available_isas() if name != "generic"])
-@pytest.mark.parametrize("n, k", [(1, 15), (4, 63), (7, 50), (11, 600), (16, 600), (19, 515), (23, 515)])
+@pytest.mark.parametrize("n, k", [(1, 3), (1, 15), (4, 63), (7, 50), (11, 600), (16, 600), (19, 515), (23, 515)])
 @pytest.mark.parametrize("block", ["channel", (32, 1), (96, 5), (512, 128)], ids=str)
 def test_sums_keep_the_stated_order(simd_isa, rng, n, k, block):
     fb.set_isa(simd_isa)
     a = rng.standard_normal((35, k), np.float32)
     packed = fb.pack(rng.standard_normal((k, n)), "float8_e4m3fn", block=block)
     assert_same_bits(a @ packed, product_in_order(a, packed.codes(), packed.scale, packed.block))
+
+
+@pytest.mark.parametrize("end", ["first", "last"])
+@pytest.mark.parametrize("kind", KINDS[:2], ids=str)
+def test_one_short_column_takes_each_row_by_itself(isa, rng, kind, end):
+    """Its loads overlap, and with a K below 4 they run on into the next rows."""
+    for m, k in itertools.product([15, 16, 17, 18, 19, 35, 800], range(1, 16)):
+        packed, weights = exact_weights(rng, (k, 1), kind)
+        a, bias = small_integers(rng, (m, k)), small_integers(rng, 1)
+        a[7, 0] = np.nan
+        expected = wide(a) @ weights
+        a = against_guard_page(a, end)
+        out = against_guard_page(np.zeros((m, 1), np.float32), end, writable=True)
+        assert_array_equal(fb.packed_gemm(a, packed, out=out), expected, err_msg=f"{m}x{k}")
+        assert_array_equal(fb.packed_gemm(a[::-1], packed, bias=bias), expected[::-1] + bias)
 
 
 @pytest.mark.parametrize("block", [(32, 1), (96, 40)], ids=str)

@@ -1,0 +1,51 @@
+/* The plain kernel for many rows by one short column, which would leave most of a quad idle. Each lane takes
+ * a row instead, and its sum is still the chain that a panel would make. */
+
+/* Reads four k of each row from `k` on, and adds those from `first` up to `end` among them. */
+FB_INLINE vec add_column_step(const fb_plain *p, const float *a, int k, int first, int end, vec chain) {
+    const ptrdiff_t stride = p->a_stride;
+    const float *weights = (const float *)p->weights + k * FB_PANEL;
+    tile_row x;
+    x.p0 = vec_load_quads(a + k, 4 * stride, 4);
+    x.p1 = vec_load_quads(a + k + stride, 4 * stride, 4);
+    x.p2 = vec_load_quads(a + k + 2 * stride, 4 * stride, 4);
+    x.p3 = vec_load_quads(a + k + 3 * stride, 4 * stride, 4);
+    transpose_in_quads(&x);
+    /* clang-format off */
+    if (first < 1) chain = vec_fma_scalar(weights[0], x.p0, chain);
+    if (first < 2 && end > 1) chain = vec_fma_scalar(weights[FB_PANEL], x.p1, chain);
+    if (first < 3 && end > 2) chain = vec_fma_scalar(weights[2 * FB_PANEL], x.p2, chain);
+    if (end > 3) chain = vec_fma_scalar(weights[3 * FB_PANEL], x.p3, chain);
+    /* clang-format on */
+    return chain;
+}
+
+/* A last step that is not whole overlaps the one before it, or if there is none runs on into the next rows.
+ */
+FB_INLINE vec column_chains(const fb_plain *p, const float *a) {
+    vec chain = vec_splat(0);
+    if (p->depth < 4)
+        return add_column_step(p, a, 0, 0, p->depth, chain);
+    for (int k = 0; k + 4 <= p->depth; k += 4)
+        chain = add_column_step(p, a, k, 0, 4, chain);
+    return p->depth % 4 ? add_column_step(p, a, p->depth - 4, 4 - p->depth % 4, 4, chain) : chain;
+}
+
+FB_INLINE bool is_lone_column(const fb_plain *p) {
+    return p->cols == 1 && p->sums.stride == 1 && p->is_first && !p->block &&
+           (p->depth >= 4 || (p->depth && p->a_stride == p->depth));
+}
+
+/* Returns how many of the first rows it took. The last tile overlaps the one before it. */
+static FB_NEVER_INLINE int multiply_column(const fb_plain *plain) {
+    const fb_plain p = *plain; /* a copy, which no store can alias */
+    const vec scale = vec_splat(*p.scales.data), addend = vec_splat(*p.addend.data);
+    const int rows = p.rows - (int)fb_max(4 - p.depth, 0);
+    if (rows < FB_PANEL)
+        return 0;
+    for (int next = 0; next < rows; next += FB_PANEL) {
+        const ptrdiff_t row = fb_min(next, rows - FB_PANEL);
+        vec_store(p.sums.data + row, vec_fma(column_chains(&p, p.a + row * p.a_stride), scale, addend));
+    }
+    return rows;
+}
