@@ -2,7 +2,7 @@
 #include "cpu.h"
 #include "gemm.h"
 
-enum { MOST_ROWS_AT_ONCE = 96 };
+enum { MOST_ROWS_AT_ONCE = 96, LEAST_HALVED_WORK = 10 * FB_CHUNK, LEAST_HALVED_DEPTH = 20 };
 
 typedef char dense_rows_fit[(FB_MAX_TINY_BLOCK_ROWS + 1) * FB_PANEL / 2 <= FB_TILE_FLOATS ? 1 : -1];
 
@@ -10,8 +10,8 @@ FB_INLINE void multiply_panels(const fb_plain_kernels *kernels, const fb_plain *
     (p->block ? kernels->multiply_blocks : kernels->multiply)(p);
 }
 
-/* Takes the columns beyond the last whole tile by quads, and the others as usual. */
-static void multiply_with_quads(const fb_kernel_set *set, fb_plain *p) {
+/* Takes the columns beyond the last whole tile by a kernel of their own, and the others as usual. */
+static void multiply_with_edge(const fb_kernel_set *set, void (*multiply_edge)(fb_plain *), fb_plain *p) {
     const int edge_cols = fb_edge_columns(set, p->cols), whole_cols = p->cols - edge_cols;
     if (whole_cols) {
         p->cols = whole_cols;
@@ -21,15 +21,25 @@ static void multiply_with_quads(const fb_kernel_set *set, fb_plain *p) {
         fb_skip_panels(p, whole_cols / FB_PANEL);
     }
     if (edge_cols)
-        set->multiply_quads(p);
+        multiply_edge(p);
     if (edge_cols && p->rows)
         multiply_panels(&set->plain, p);
+}
+
+/* See kernels/halved.h, which must make up for one more call and for its slower end. */
+FB_INLINE bool suits_halved_edge(const fb_worker *worker, const fb_plain *p) {
+    return p->rows * p->depth >= LEAST_HALVED_WORK && p->depth >= LEAST_HALVED_DEPTH &&
+           (p->cols - 1) % FB_PANEL < FB_PANEL / 2 && fb_cpu.decodes_beside_fmas &&
+           worker->set->multiply_halved && !worker->slab.is_dot &&
+           fb_edge_columns(worker->set, p->cols) > FB_PANEL;
 }
 
 /* It may use `p` up. A task that ends or starts in mid-group can have an edge too wide for quads. */
 FB_INLINE void multiply(const fb_worker *worker, fb_plain *p) {
     if (worker->slab.takes_quads && fb_edge_columns(worker->set, p->cols) <= 4 * FB_MOST_QUADS)
-        multiply_with_quads(worker->set, p);
+        multiply_with_edge(worker->set, worker->set->multiply_quads, p);
+    else if (suits_halved_edge(worker, p))
+        multiply_with_edge(worker->set, worker->set->multiply_halved, p);
     else if (worker->pairs_in_tiles)
         worker->set->multiply_pairing(p);
     else

@@ -349,8 +349,10 @@ struct fb_kernel_set {
      * take. It moves `p` on to the rows that are left. */
     void (*multiply_quads)(fb_plain *p);
     int quad_rows[FB_MOST_QUADS + 1];
-    /* The same for one tile of three rows or more by FB_SPREAD_PANELS whole panels. It moves the streams on.
-     * NULL unless the set's tiles are narrow, and it has been seen to gain. */
+    /* Like multiply_quads, for one to three panels and up to half of another. NULL without masks. */
+    void (*multiply_halved)(fb_plain *p);
+    /* The plain kernel for one tile of three rows or more by FB_SPREAD_PANELS whole panels. It moves the
+     * streams on. NULL unless the set's tiles are narrow, and it has been seen to gain. */
     void (*multiply_spread)(const fb_plain *plain, fb_streams *streams);
     void (*multiply_few_rows)(const fb_few_rows *rows); /* NULL in a set that only widens */
     fb_amx_kernels amx;                                 /* NULL in the other sets */

@@ -52,6 +52,9 @@
 #ifdef HAS_DOT
 #include "kernels/pairing.h"
 #endif
+#if defined(HAS_MASKS) && !defined(HAS_TABLE)
+#include "kernels/halved.h"
+#endif
 #ifdef HAS_SQUARES
 #include "kernels/squares.h"
 #endif
@@ -193,6 +196,9 @@ const fb_kernel_set SET = {
 #ifdef QUAD_ROWS
     .multiply_quads = multiply_quads,
     .quad_rows = {0, QUAD_ROWS(1), QUAD_ROWS(2), QUAD_ROWS(3), QUAD_ROWS(4), QUAD_ROWS(5), QUAD_ROWS(6)},
+#endif
+#ifdef HAS_MASKS
+    .multiply_halved = multiply_halved,
 #endif
 #endif
 #ifdef SPREADS

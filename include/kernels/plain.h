@@ -17,6 +17,11 @@ FB_INLINE void end_plain_tile(int rows, int panels, bool is_edge, const fb_plain
         tile_fold(rows, panels, 0, 1, &p->scales, 0, p->addend, p->sums, last_cols, false, c);
 }
 
+FB_INLINE void prefetch_later_rows(int rows, const fb_plain *p, const cursor *at) {
+    for (int row = 0; row < rows; row++)
+        prefetch_to_l2((uintptr_t)at->a + (fb_max(rows, p->far_rows) + row) * at->a_stride * sizeof(float));
+}
+
 /* Multiplies the first panels of `p`, and moves it on past them. At the edge the last may be ragged, and
  * without masks it has at most half of its columns: compilers drop the FMAs of the half that is not stored.
  */
@@ -37,8 +42,7 @@ FB_INLINE void plain_tile(int rows, int panels, bool is_edge, bool is_far, fb_pl
         }
     }
     for (; is_far && left >= 16; left -= 16) {
-        for (int row = 0; row < rows; row++)
-            prefetch_to_l2((uintptr_t)at.a + (fb_max(rows, p->far_rows) + row) * at.a_stride * sizeof(float));
+        prefetch_later_rows(rows, p, &at);
         add_dense_operands(PLAIN_DECODER, rows, panels, 16, &at, &c);
     }
     add_dense_operands(PLAIN_DECODER, rows, panels, left, &at, &c);

@@ -39,7 +39,9 @@ def test_nothing_between_the_rows_is_read_or_written(isa, rng):
 
 
 @pytest.mark.parametrize("simd_isa", [name for name in fb.available_isas() if name != "generic"])
-@pytest.mark.parametrize("n, k", [(1, 3), (1, 15), (4, 63), (7, 50), (11, 600), (16, 600), (19, 515), (23, 515)])
+@pytest.mark.parametrize(
+    "n, k", [(1, 3), (1, 15), (4, 63), (7, 50), (11, 600), (16, 600), (19, 515), (23, 515), (35, 515)]
+)
 @pytest.mark.parametrize("block", ["channel", (32, 1), (96, 5), (512, 128)], ids=str)
 def test_sums_keep_the_stated_order(simd_isa, rng, n, k, block):
     fb.set_isa(simd_isa)
@@ -61,6 +63,19 @@ def test_one_short_column_takes_each_row_by_itself(isa, rng, kind, end):
         out = against_guard_page(np.zeros((m, 1), np.float32), end, writable=True)
         assert_array_equal(fb.packed_gemm(a, packed, out=out), expected, err_msg=f"{m}x{k}")
         assert_array_equal(fb.packed_gemm(a[::-1], packed, bias=bias), expected[::-1] + bias)
+
+
+@some_kinds
+def test_a_last_panel_that_is_half_empty_stays_within_a_and_out(isa, rng, kind):
+    """Zen 5 takes that half for two rows at once, in tiles of six."""
+    for n, (m, k) in itertools.product([33, 40, 49, 56, 101], [(132, 20), (71, 45), (58, 300), (61, 515)]):
+        packed, weights = exact_weights(rng, (k, n), kind)
+        a, bias = small_integers(rng, (m, k)), small_integers(rng, n)
+        a[2, 0] = a[9, -1] = np.nan
+        a = against_guard_page(a, "last")
+        out = against_guard_page(np.zeros((m, n), np.float32), "last", writable=True)
+        fb.packed_gemm(a, packed, bias=bias, out=out, threads=1)
+        assert_array_equal(out, wide(a) @ weights + bias, err_msg=f"{m}x{n}x{k}")
 
 
 @pytest.mark.parametrize("block", [(32, 1), (96, 40)], ids=str)
