@@ -35,7 +35,7 @@ static bool beats_taller_tiles(const fb_kernel_set *set, const fb_product *produ
         return rows <= set->tile_rows || rows > FB_MAX_ROWS;
     if (b->folds)
         return rows <= (b->folded_quads == 1 ? 3 : 2);
-    return panels == FB_GROUP + 1 ? rows <= 4 : panels == 2 && rows == 2;
+    return panels == FB_GROUP + 1 ? rows <= 3 : panels == 2 && rows == 2;
 }
 
 bool fb_suits_few_rows(const fb_kernel_set *set, const fb_product *product, bool is_repeat) {

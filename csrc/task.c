@@ -20,6 +20,16 @@ static void multiply_edge(const fb_worker *worker, const fb_row_tiles *tiles, fb
     multiply_group(&plain, tiles, s, fb_chunk_of(&plain.slab));
 }
 
+/* A last panel alone would wait for its few sums, unless its rows fill a tall tile or quads. So five are then
+ * taken as two and three, which sums that outlast a slab don't allow. */
+FB_INLINE int64_t panels_of_next_group(const fb_worker *worker, int width, int64_t left) {
+    const fb_window *slab = &worker->slab.window;
+    const bool splits = left == FB_GROUP + 1 && width == FB_GROUP && worker->slab.is_plain &&
+                        (slab->rows == 4 || (slab->rows > FB_MAX_ROWS && slab->rows < 2 * FB_MAX_ROWS)) &&
+                        slab->cols == worker->product->b->k && fb_has_wide_tiles(worker->set);
+    return splits ? 2 : fb_min(width, left);
+}
+
 void fb_run_task(fb_worker *worker, const fb_plan *plan, fb_task task) {
     const fb_matrix *b = worker->product->b;
     const int64_t across = plan->split.across, block = fb_div(task.unit, across);
@@ -48,9 +58,10 @@ void fb_run_task(fb_worker *worker, const fb_plan *plan, fb_task task) {
         const int64_t spread_groups = fb_suits_spreading(worker, &tiles) ? (last - first) / FB_GROUP : 0;
         if (spread_groups)
             fb_multiply_spread(worker, &tiles, first, spread_groups);
-        for (int64_t panel = first + spread_groups * FB_GROUP; panel < last; panel += width) {
+        for (int64_t panel = first + spread_groups * FB_GROUP, panels; panel < last; panel += panels) {
+            panels = panels_of_next_group(worker, width, last - panel);
             const fb_rows sums = fb_group_sums(worker, panel - first, width);
-            const fb_slice s = {panel, (int)fb_min(width, last - panel), slab_k, slab_k, sums};
+            const fb_slice s = {panel, (int)panels, slab_k, slab_k, sums};
             if (s.panels <= 2 && fb_edge_suits_plain_kernel(worker, b->n - panel * FB_PANEL))
                 multiply_edge(worker, &tiles, s);
             else

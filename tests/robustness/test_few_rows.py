@@ -36,7 +36,7 @@ def test_every_number_of_rows_stays_within_a_and_out(isa, rng, n):
     for k in (512, 769, 1280, 2048, 3900):
         b = small_integers(rng, (k, n))
         packed = fb.pack(b)
-        for m in range(2, 15 if n <= 16 else 5):
+        for m in range(2, 17 if n <= 16 or n > 64 else 5):
             a = against_guard_page(small_integers(rng, (m, k)), "last")[:: (-1) ** m]
             out = against_guard_page(np.full((m, n), np.nan, np.float32), "last", writable=True)
             assert_array_equal(multiply_twice(a, packed, out=out), wide(a) @ wide(b), err_msg=f"{m}x{k}")
