@@ -9,9 +9,12 @@ enum {
     WIDENED_FLOATS = sizeof((fb_gemm_scratch *)0)->widened / 4,
     CONVERTED_ROWS = 16,
     FEWEST_SPAN_ROWS = 12,
+    MOST_STRETCH_FLOATS = 7000, /* of all columns */
+    MOST_SUMS = FB_MAX_TINY_BLOCK_ROWS * FB_PANEL,
 };
 
 typedef char columns_fit_in_scratch[FB_MOST_NARROW_COLUMNS * STRIDE <= WIDENED_FLOATS ? 1 : -1];
+typedef char chains_fit_after_sums[MOST_SUMS * (1 + FB_PANEL) <= FB_SUMS_FLOATS ? 1 : -1];
 typedef char spans_take_rows_in_fours[FEWEST_SPAN_ROWS / 4 * 4 > FB_MOST_NARROW_COLUMNS ? 1 : -1];
 
 /* May take fewer rows than the window has. */
@@ -75,6 +78,31 @@ static bool takes_16_bits_in_place(const fb_worker *worker, int rows, int cols) 
            suits_rows_in_fours(worker->product, rows, cols);
 }
 
+/* Wide tiles wait for L2 unless the columns stay in L1 while the rows pass. But short parts of rows are
+ * slower to come from memory, and from L3 unless the CPU fetches ahead. With a piece or so, all in L2, it is
+ * a draw. */
+static int stretch_count(const fb_worker *worker, const fb_dots *dots, double caches) {
+    const fb_view *a = &worker->product->a;
+    const bool pays = dots->depth >= FB_DOTS_PIECE * 3 / 4 && dots->few.count > 2 &&
+                      dots->many.count >= 4 * dots->few.count && fb_cpu.fetches_ahead &&
+                      fb_has_wide_tiles(worker->set) && fb_view_has_float_rows(a) && caches <= 16 &&
+                      (caches > 1 || a->cols > FB_DOTS_PIECE * 3 / 2);
+    return pays ? (int)fb_ceil_div(dots->few.count * dots->depth, MOST_STRETCH_FLOATS) : 1;
+}
+
+static FB_NEVER_INLINE void add_in_stretches(const fb_worker *worker, int count, const fb_dots *dots) {
+    const int length = (int)fb_round_up(fb_ceil_div(dots->depth, count), FB_PANEL);
+    float *chains = worker->scratch->sums + MOST_SUMS;
+    for (int done = 0; done < count; done++) {
+        fb_dots part = *dots;
+        part.many.data += done * length;
+        part.few.data += done * length;
+        part.depth = done < count - 1 ? length : dots->depth - done * length;
+        part.stretch = &(fb_stretch){done > 0, done < count - 1, chains, dots->sums};
+        worker->set->add_dots(&part);
+    }
+}
+
 static void add_piece(const fb_worker *worker, fb_window window, fb_runs columns, float *sums, int width) {
     const fb_product *product = worker->product;
     const fb_view *view = &product->a;
@@ -102,8 +130,13 @@ static void add_piece(const fb_worker *worker, fb_window window, fb_runs columns
                         .sums = sums,
                         .depth = window.cols,
                         .reach = reach_for(caches),
-                        .is_far = is_tall && is_far};
-        add_dots(worker->set, &dots);
+                        .is_far = is_tall && is_far,
+                        .stretch = NULL};
+        const int stretches = is_tall ? stretch_count(worker, &dots, caches) : 1;
+        if (stretches > 1)
+            add_in_stretches(worker, stretches, &dots);
+        else
+            add_dots(worker->set, &dots);
         window.row += a.count;
         window.rows -= a.count;
         sums += a.count * width;

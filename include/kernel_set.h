@@ -263,15 +263,24 @@ typedef struct {
  * goes on into the next run. */
 typedef enum { FB_REACH_NONE, FB_REACH_NEAR, FB_REACH_FAR } fb_reach;
 
+/* A piece may be cut after whole vectors, and its chains then wait in scratch. That is only for wide tiles,
+ * float32, and at least three runs of `few` whose sums lie side by side. */
+typedef struct {
+    bool resumes, pauses;
+    float *chains; /* a vector for each of the sums, from `first_sum` on */
+    const float *first_sum;
+} fb_stretch;
+
 /* Adds to the sums the dot product of every run of `many` with every run of `few`; `depth` is at least 16.
  * Lane i sums the products of every 16th k from i on, except that those after the last whole 16 go to the
- * last lanes. Then the lanes are added in a fixed tree. Three sums side by side must have room for a fourth.
- */
+ * last lanes. Then the lanes are added in a fixed tree. Three sums in a row need room for a fourth. */
 typedef struct {
     fb_runs many, few;
-    fb_type type;      /* of `many`; only add_dots takes others than float32 */
-    const void *codes; /* for 16 bits, in place of its `data`. Its stride is then in those elements. */
     float *sums;
+    const fb_stretch *stretch; /* NULL for a whole piece */
+    const void
+        *codes;   /* for 16 bits, in place of the `data` of `many`. Its stride is then in those elements. */
+    fb_type type; /* of `many`; only add_dots takes others than float32 */
     int depth;
     fb_reach reach;
     bool is_far; /* `many` is not in L2, so memory would stand idle during all passes but the first */

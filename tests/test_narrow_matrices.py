@@ -143,6 +143,18 @@ def test_long_rows_have_the_same_bits_in_a_batch_as_alone(isa, rng, name, n):
             assert_array_equal(fb.packed_gemm(a[:m], packed, threads=1), one_by_one[:m])
 
 
+@pytest.mark.parametrize("n", [4, 5, 7, 8, 10])
+@pytest.mark.parametrize("name", ["float32", FP8[0]])
+def test_many_long_rows_have_the_same_bits_in_a_batch_as_alone(isa, rng, name, n):
+    """On Zen 5 their chains pause within a piece, also in the tile that takes the odd rows."""
+    for m, k in [(40, 4096), (41, 4111), (43, 3900), (262, 1801)]:
+        a = rng.standard_normal((m, k), np.float32)
+        packed = fb.pack(rng.standard_normal((k, n), np.float32), name)
+        one_by_one = np.stack([row @ packed for row in a])
+        assert_allclose(one_by_one, wide(a) @ wide(packed.unpack()), atol=k * 1e-6)
+        assert_array_equal(fb.packed_gemm(a, packed, threads=1), one_by_one)
+
+
 @pytest.mark.parametrize(
     ("name", "block"),
     [("float16", None), ("bfloat16", None), (FP8[1], "channel")] + [(x, (96, 3)) for x in FP8],

@@ -103,6 +103,32 @@ FB_INLINE bool try_adding_in_quads(int count, fb_runs few, const tile_sums *c, d
 #endif
 }
 
+/* clang-format off */
+FB_INLINE void move_chains(bool stores, float *chains, dot_places at, tile_row *c) {
+    float *p1 = chains + at.r1 * 16, *p2 = chains + at.r2 * 16, *p3 = chains + at.r3 * 16;
+    if (!stores) {
+        *c = (tile_row){vec_load(chains), vec_load(p1), vec_load(p2), vec_load(p3)};
+        return;
+    }
+    vec_store(chains, c->p0);
+    vec_store(p1, c->p1);
+    vec_store(p2, c->p2);
+    vec_store(p3, c->p3);
+}
+
+/* Loads or `stores` those of a tile that has these sums. */
+FB_INLINE void move_tile_chains(bool stores, int count, const fb_stretch *s, dot_places at, const float *sums,
+                                tile_sums *c) {
+    float *chains = s->chains + (sums - s->first_sum) * 16;
+    move_chains(stores, chains, at, &c->r0);
+    move_chains(stores, chains + 16, at, &c->r1);
+    move_chains(stores, chains + 32, at, &c->r2);
+    if (count > 3) move_chains(stores, chains + 48, at, &c->r3);
+    if (count > 4) move_chains(stores, chains + 64, at, &c->r4);
+    if (count > 5) move_chains(stores, chains + 80, at, &c->r5);
+}
+/* clang-format on */
+
 /* Takes the whole steps from `k` up to `end`, and returns where it stopped. It prefetches each run `ahead`
  * bytes on, since rows seldom start on a line, and a load that spans two is slow unless both are in L1. */
 FB_INLINE ptrdiff_t add_prefetched_steps(code_kind kind, int count, fb_runs few, dot_runs a, ptrdiff_t k,
@@ -128,6 +154,9 @@ FB_INLINE void dot_tile(code_kind kind, int count, const fb_dots *d, fb_runs few
     const ptrdiff_t depth = d->depth, size = kind_size(kind), gap = (d->many.stride - depth) * size;
     tile_sums c;
     tile_clear(&c);
+    const bool is_stretch = kind == AS_FLOAT32 && count > 2 && d->stretch;
+    if (is_stretch && d->stretch->resumes)
+        move_tile_chains(false, count, d->stretch, at, sums, &c);
     const bool prefetches = LOADS_WHOLE_LINES || kind != AS_FLOAT32;
     ptrdiff_t k = 0;
     if (prefetches && d->reach == FB_REACH_NEAR) {
@@ -140,6 +169,10 @@ FB_INLINE void dot_tile(code_kind kind, int count, const fb_dots *d, fb_runs few
         do
             add_dot_step(kind, count, false, mask, a, few, k, &c);
         while ((k += 16) + 16 <= depth);
+    }
+    if (is_stretch && d->stretch->pauses) {
+        move_tile_chains(true, count, d->stretch, at, sums, &c);
+        return;
     }
     if (k < depth)
         add_dot_step(kind, count, true, mask, a, few, depth - 16, &c);
