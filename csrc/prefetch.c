@@ -172,7 +172,7 @@ static bool has_far_rows(const fb_worker *worker) {
     if (worker->slab.data == worker->scratch->slab || (is_wide && (!fb_cpu.fetches_ahead || k < SHORT_ROW)))
         return false;
     /* A whole lone panel has no loads to spare, so it leaves L3 to a CPU that fetches ahead. */
-    const int caches = fb_cpu.fetches_ahead && n > 12 && n <= FB_PANEL ? 8 : 4;
+    const int caches = fb_cpu.fetches_ahead && n > 12 && n <= FB_PANEL ? 16 : 4;
     return 4.0 * (double)a->rows * (double)(is_wide ? k + n : k) > caches * (double)fb_cpu.l2_bytes;
 }
 

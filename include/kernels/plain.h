@@ -73,10 +73,10 @@ FB_INLINE void plain_rows(int rows, bool is_far, fb_plain p) {
     /* clang-format on */
 }
 
-#ifdef HAS_DOT
-/* It takes twelve sums to hide the latency of dot instructions, so a lone panel runs two tiles together. */
-static FB_NEVER_INLINE void multiply_tile_pairs(fb_plain *p) {
-    while (p->rows >= 2 * TILE_ROWS) {
+#ifdef SLIM_TILE_ROWS
+/* Runs two tiles of a lone panel together, so many times. */
+static FB_NEVER_INLINE void multiply_tile_pairs(fb_plain *p, int count) {
+    while (count--) {
         cursor upper = {.a = p->a, .a_stride = p->a_stride, .weights = p->weights}, lower = upper;
         lower.a += TILE_ROWS * p->a_stride;
         const uintptr_t ahead = (uintptr_t)fb_max(2 * TILE_ROWS, p->far_rows) * p->a_stride * sizeof(float);
@@ -97,14 +97,25 @@ static FB_NEVER_INLINE void multiply_tile_pairs(fb_plain *p) {
         fb_skip_rows(p, TILE_ROWS);
     }
 }
+
+/* It takes twelve sums to hide the latency of dot instructions. FMAs need only eight, but then a pair can
+ * save a last tile that has too few, unless its rows would crowd L1. */
+FB_INLINE int count_tile_pairs(const fb_plain *p) {
+    if (p->depth < 32 || p->rows < 2 * TILE_ROWS || p->rows == 2 * SLIM_TILE_ROWS)
+        return 0;
+    if (is_dot(PLAIN_DECODER))
+        return p->rows / (2 * TILE_ROWS);
+    return (p->rows - 1) % SLIM_TILE_ROWS < SLIM_TILE_ROWS / 2 && p->a_stride % 1024;
+}
 #endif
 
 /* One panel gives few chains of FMAs, so it takes the tallest tile that there is. */
 FB_INLINE void take_lone_panel(fb_plain *p) {
-#ifdef HAS_DOT
-    if (p->depth >= 32 && p->rows != 2 * SLIM_TILE_ROWS) {
+#ifdef SLIM_TILE_ROWS
+    const int pairs = count_tile_pairs(p);
+    if (pairs) {
         fb_plain rest = *p; /* `p` can then stay in registers */
-        multiply_tile_pairs(&rest);
+        multiply_tile_pairs(&rest, pairs);
         *p = rest;
     }
 #endif
