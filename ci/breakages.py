@@ -52,6 +52,12 @@ BREAKAGES = [
         "robustness/test_few_columns.py::test_sums_keep_the_stated_order",
     ),
     Breakage(
+        "a lone column counts its overlap twice",
+        "4 - p->depth % 4",
+        "0",
+        "robustness/test_few_columns.py::test_one_short_column_takes_each_row_by_itself",
+    ),
+    Breakage(
         "a K of a few gives every panel the first one's bias",
         "row_at(p->addend, 0, panel)",
         "p->addend.data",
