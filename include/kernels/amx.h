@@ -32,7 +32,7 @@ FB_INLINE void stage_lines(bool is_fp8, const uint8_t *weights, const fb_code_ta
     for (int line = 0; line < LINES_OF_FP8; line++) {
         vec first = vec_splat(0), second = first;
         if (line < lines && is_fp8) {
-            look_up_pairs(false, weights + line * FB_LINE, table, &first, &second);
+            look_up_pairs(0, weights + line * FB_LINE, table, &first, &second);
         } else if (line < lines) {
             first = vec_load(weights + 2 * line * FB_LINE);
             second = vec_load(weights + (2 * line + 1) * FB_LINE);

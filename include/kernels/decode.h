@@ -158,6 +158,13 @@ FB_INLINE void end_turn(int rows, decoding_aids *aids) {
         *aids = (decoding_aids){aids->table, aids->next_stage, aids->this_stage, NULL};
 }
 
+#ifdef HAS_TABLE
+/* Of each table. A lookup overwrites the first, so loading that only takes the place of copying it. */
+FB_INLINE int reloaded_halves(fb_decoder decoder, int rows) {
+    return decoder != FB_DECODE_TABLE ? 0 : rows == 4 ? 2 : rows == 6 || rows == 8;
+}
+#endif
+
 FB_INLINE void turn_load(fb_decoder decoder, int rows, int panel, const uint8_t *bytes,
                          const decoding_aids *aids, turn *s) {
     (void)decoder, (void)panel, (void)aids;
@@ -166,8 +173,7 @@ FB_INLINE void turn_load(fb_decoder decoder, int rows, int panel, const uint8_t 
 #ifdef HAS_TABLE
     s->first_pairs = s->second_pairs = vec_splat(0);
     if (is_table(decoder))
-        look_up_pairs(decoder == FB_DECODE_TABLE && rows == 4, bytes, aids->table, &s->first_pairs,
-                      &s->second_pairs);
+        look_up_pairs(reloaded_halves(decoder, rows), bytes, aids->table, &s->first_pairs, &s->second_pairs);
 #endif
 #ifdef STAGES_HALVES
     if (FB_IS_HALF(decoder)) {

@@ -200,12 +200,14 @@ FB_PRIMITIVE __m512i load_table(bool reloads, const uint8_t *table) {
     return _mm512_loadu_si512(table);
 }
 
-FB_PRIMITIVE __m512i look_up_bytes(bool reloads, __m512i codes, const uint8_t *table) {
-    return _mm512_permutex2var_epi8(load_table(reloads, table), codes, load_table(reloads, table + 64));
+/* It reloads so many of the table's two halves. */
+FB_PRIMITIVE __m512i look_up_bytes(int reloads, __m512i codes, const uint8_t *table) {
+    return _mm512_permutex2var_epi8(load_table(reloads > 0, table), codes,
+                                    load_table(reloads > 1, table + 64));
 }
 
 /* Turns one step of fp8 codes into its two rows of bfloat16 pairs. */
-FB_PRIMITIVE void look_up_pairs(bool reloads, const uint8_t *step, const fb_code_table *table, vec *first,
+FB_PRIMITIVE void look_up_pairs(int reloads, const uint8_t *step, const fb_code_table *table, vec *first,
                                 vec *second) {
     /* Unpacking works within 128 bits, so give each such lane eight codes of either row. */
     __m512i codes =
