@@ -278,9 +278,8 @@ typedef struct {
     fb_runs many, few;
     float *sums;
     const fb_stretch *stretch; /* NULL for a whole piece */
-    const void
-        *codes;   /* for 16 bits, in place of the `data` of `many`. Its stride is then in those elements. */
-    fb_type type; /* of `many`; only add_dots takes others than float32 */
+    const void *codes;         /* for 16 bits, in place of `many.data`; the stride is then in those */
+    fb_type type;              /* of `many`; only add_dots takes others than float32 */
     int depth;
     fb_reach reach;
     bool is_far; /* `many` is not in L2, so memory would stand idle during all passes but the first */

@@ -9,12 +9,10 @@ FB_INLINE void add_block(int rows, int panels, bool is_far, int length, const fb
             add_dense_operand(PLAIN_DECODER, rows, panels, at, c);
         return;
     }
-    const uintptr_t row_bytes = (uintptr_t)at->a_stride * sizeof(float);
-    const uintptr_t ahead = (uintptr_t)fb_max(rows, p->far_rows) * row_bytes;
     do {
         const int piece = is_far ? (int)fb_min(length, FB_PANEL) : length;
-        for (int row = 0; is_far && row < rows; row++)
-            prefetch_to_l2((uintptr_t)at->a + ahead + row * row_bytes);
+        if (is_far)
+            prefetch_later_rows(rows, p, at);
         add_dense_operands(PLAIN_DECODER, rows, panels, piece, at, c);
         length -= piece;
     } while (length);
