@@ -100,9 +100,9 @@ BREAKAGES = [
         "test_narrow_matrices.py::test_products_on_both_sides_of_each_limit",
     ),
     Breakage(
-        "the chains of a narrow column are lost between stretches",
-        "s.start % FB_DOTS_PIECE == 0",
-        "true",
+        "a narrow column's short rest becomes a piece of its own",
+        "d->depth - FB_PANEL",
+        "d->depth - 1",
         "test_narrow_matrices.py::test_long_rows_have_the_same_bits_in_a_batch_as_alone",
     ),
     Breakage(

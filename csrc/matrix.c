@@ -31,11 +31,14 @@ int64_t fb_matrix_bytes(const fb_matrix *matrix) {
     return code_bytes(matrix) + folded_bytes(matrix) + scale_bytes(matrix) + nan_mask_bytes(matrix);
 }
 
-/* Adding up a dot product's lanes pays from this K on, for each N. */
+/* Adding up a dot product's lanes pays from this K on, for each N; never if that nearly fills a panel. */
 static bool suits_narrow_layout(const fb_matrix *matrix) {
-    static const int least_k[FB_MOST_NARROW_COLUMNS + 1] = {0, 16, 16, 32, 64, 80, 96, 112, 128, 256, 256};
-    return !fb_scales_each_weight(matrix) && matrix->n <= FB_MOST_NARROW_COLUMNS &&
-           matrix->k >= least_k[matrix->n];
+    static const int least_k[] = {0, 16, 16, 32, 64, 80, 96, 112, 128};
+    const int64_t n = matrix->n;
+    if (fb_scales_each_weight(matrix) || n == FB_PANEL - 1 || n == FB_PANEL ||
+        n > (matrix->type == FB_FLOAT32 ? FB_MOST_NARROW_FLOAT_COLUMNS : FB_MOST_NARROW_COLUMNS))
+        return false;
+    return matrix->k >= (n <= 8 ? least_k[n] : FB_CHUNK);
 }
 
 static bool suits_folding(const fb_matrix *matrix) {

@@ -1,21 +1,42 @@
 /* Products with a narrow matrix, whose lanes run along k. That is another order of summation, but like the
- * usual one it is fixed by the matrix alone. */
+ * usual one it is fixed by the matrix alone. K is taken in spans of whole pieces. */
 #include "cpu.h"
 #include "gemm.h"
 
 enum {
     PADDING = (FB_STEP + 1) * FB_PANEL, /* that fb_slab_stride adds to pieces with a rest, in whole steps */
-    STRIDE = FB_DOTS_PIECE + PADDING,
+    STRIDE = FB_LONGEST_DOTS + PADDING,
     WIDENED_FLOATS = sizeof((fb_gemm_scratch *)0)->widened / 4,
     CONVERTED_ROWS = 16,
-    FEWEST_SPAN_ROWS = 12,
-    MOST_STRETCH_FLOATS = 7000, /* of all columns */
-    MOST_SUMS = FB_MAX_TINY_BLOCK_ROWS * FB_PANEL,
+    MOST_FEW_ROWS = 10,
+    MOST_COLD_ROWS = 16,
 };
 
 typedef char columns_fit_in_scratch[FB_MOST_NARROW_COLUMNS * STRIDE <= WIDENED_FLOATS ? 1 : -1];
-typedef char chains_fit_after_sums[MOST_SUMS * (1 + FB_PANEL) <= FB_SUMS_FLOATS ? 1 : -1];
-typedef char spans_take_rows_in_fours[FEWEST_SPAN_ROWS / 4 * 4 > FB_MOST_NARROW_COLUMNS ? 1 : -1];
+
+/* How many runs of `many` go in threes, which leave whole fours to the other tiles. A trio takes long to
+ * finish. */
+static int runs_in_trios(const fb_dots *dots) {
+    const int count = dots->many.count;
+    return dots->few.count < 2 || dots->depth < FB_CHUNK / 2 ? 0 : (int)fb_max(count - count % 3 * 4, 0);
+}
+
+/* They take longer to start. */
+static bool suits_squares(const fb_dots *dots) { return dots->few.count > 1 && dots->depth >= FB_CHUNK; }
+
+/* For float32. It uses `dots` up. */
+static void add_dots(const fb_kernel_set *set, fb_dots *dots) {
+    const int count = dots->many.count, in_trios = set->add_trio_dots ? runs_in_trios(dots) : 0;
+    if (in_trios) {
+        dots->many.count = in_trios;
+        set->add_trio_dots(dots);
+        dots->many.count = count - in_trios;
+        dots->many.data += in_trios * dots->many.stride;
+        dots->sums += in_trios * dots->many.sums_stride;
+    }
+    if (dots->many.count)
+        (set->add_square_dots && suits_squares(dots) ? set->add_square_dots : set->add_dots)(dots);
+}
 
 /* May take fewer rows than the window has. */
 static fb_runs load_rows(const fb_worker *worker, fb_window window, int sums_stride) {
@@ -28,149 +49,134 @@ static fb_runs load_rows(const fb_worker *worker, fb_window window, int sums_str
     return (fb_runs){worker->scratch->slab, STRIDE, sums_stride, window.rows};
 }
 
-/* Square tiles take longer to start, and a lone run gains only by taking several pieces. */
-static bool is_long(const fb_dots *dots) {
-    return dots->depth >= (dots->few.count > 1 ? FB_CHUNK : FB_DOTS_PIECE + FB_PANEL);
+/* Whether `a` as float32 has more than so many times the size of L2. */
+static bool exceeds(const fb_worker *worker, int caches) {
+    const fb_view *a = &worker->product->a;
+    return 4.0 * (double)a->rows * (double)a->cols > (double)(fb_cpu.l2_bytes * caches);
 }
 
-/* A tile takes four runs of one operand, and wastes those that are missing. */
-static bool suits_rows_in_fours(const fb_product *product, int rows, int cols) {
+/* Whether `a` needs prefetching. From L3, that costs narrow tiles and a CPU that fetches ahead more than it
+ * gains. But `a` is less likely to stay there during a long product. */
+static bool is_far(const fb_worker *worker) {
+    if (fb_has_wide_tiles(worker->set) && !fb_cpu.fetches_ahead)
+        return exceeds(worker, 1);
+    return exceeds(worker, worker->product->b->n > FB_MOST_NARROW_COLUMNS ? 5 : 8);
+}
+
+/* Whether the time goes into fetching them. A lone row gains nothing from prefetching them. */
+static bool has_cold_columns(const fb_worker *worker) {
+    const fb_matrix *b = worker->product->b;
+    const int64_t rows = worker->product->a.rows;
+    return !worker->is_repeat && b->type == FB_FLOAT32 && b->n > 3 && rows > 1 && rows <= MOST_COLD_ROWS &&
+           fb_weight_bytes(b) > fb_cpu.l2_bytes / 64;
+}
+
+/* A tile takes four runs of one operand, and wastes those that are missing. Only these four are prefetched.
+ */
+static bool suits_rows_in_fours(const fb_worker *worker, int rows, int cols) {
+    if (has_cold_columns(worker))
+        return false;
     const int64_t by_rows = fb_round_up(rows, 4) * cols, by_columns = fb_round_up(cols, 4) * rows;
-    return rows > FB_MOST_NARROW_COLUMNS || by_rows == by_columns ? rows >= product->b->n
-                                                                  : by_rows < by_columns;
+    return rows > MOST_FEW_ROWS || by_rows < by_columns ||
+           (by_rows == by_columns && (rows >= worker->product->b->n || cols > MOST_FEW_ROWS));
 }
 
-/* For an `a` that as float32 has so many times the size of L2. */
-static fb_reach reach_for(double caches) {
-    return !fb_cpu.fetches_ahead ? FB_REACH_NEAR
-           : caches > 8          ? FB_REACH_FAR
-           : caches > 3          ? FB_REACH_NEAR
-                                 : FB_REACH_NONE;
-}
-
-/* How many runs of `many` go in threes, which leave whole fours to the other tiles. A trio takes long to
- * finish, and the operands of its tiles must stay in L1. */
-static int runs_in_trios(const fb_dots *dots) {
-    const int count = dots->many.count, width = 2 + dots->few.count % 2;
-    if (dots->few.count < 2 || dots->depth < FB_CHUNK / 2 || !fb_fit_in_l1(3 + width, dots->depth))
-        return 0;
-    return (int)fb_max(count - count % 3 * 4, 0);
-}
-
-/* It uses `dots` up. */
-static void add_dots(const fb_kernel_set *set, fb_dots *dots) {
-    const int count = dots->many.count, in_trios = set->add_trio_dots ? runs_in_trios(dots) : 0;
-    if (in_trios) {
-        dots->many.count = in_trios;
-        set->add_trio_dots(dots);
-        dots->many.count = count - in_trios;
-        dots->many.data += in_trios * dots->many.stride;
-        dots->sums += in_trios * dots->many.sums_stride;
-    }
-    if (dots->many.count)
-        (set->add_long_dots && is_long(dots) ? set->add_long_dots : set->add_dots)(dots);
+/* A last row or two would waste most of a wide tile, so the columns go in fours for them. */
+static bool leaves_odd_rows(const fb_worker *worker, int rows, int cols) {
+    return rows > 4 && rows < 64 && (rows - 1) % 4 < 2 && cols > 6 && fb_has_wide_tiles(worker->set);
 }
 
 static bool takes_16_bits_in_place(const fb_worker *worker, int rows, int cols) {
     const fb_view *a = &worker->product->a;
     return (a->type == FB_BFLOAT16 || a->type == FB_FLOAT16) && !a->swapped && a->col_stride == 2 &&
            a->row_stride % 2 == 0 && cols <= worker->set->most_16_bit_dots &&
-           suits_rows_in_fours(worker->product, rows, cols);
+           suits_rows_in_fours(worker, rows, cols);
 }
 
-/* Wide tiles wait for L2 unless the columns stay in L1 while the rows pass. But short parts of rows are
- * slower to come from memory, and from L3 unless the CPU fetches ahead. With a piece or so, all in L2, it is
- * a draw. */
-static int stretch_count(const fb_worker *worker, const fb_dots *dots, double caches) {
-    const fb_view *a = &worker->product->a;
-    const bool pays = dots->depth >= FB_DOTS_PIECE * 3 / 4 && dots->few.count > 2 &&
-                      dots->many.count >= 4 * dots->few.count && fb_cpu.fetches_ahead &&
-                      fb_has_wide_tiles(worker->set) && fb_view_has_float_rows(a) && caches <= 16 &&
-                      (caches > 1 || a->cols > FB_DOTS_PIECE * 3 / 2);
-    return pays ? (int)fb_ceil_div(dots->few.count * dots->depth, MOST_STRETCH_FLOATS) : 1;
+FB_INLINE fb_dots describe_dots(const fb_worker *worker, fb_runs many, fb_runs few, int depth,
+                                bool many_are_far, float *sums) {
+    return (fb_dots){.many = many,
+                     .few = few,
+                     .sums = sums,
+                     .codes = NULL,
+                     .type = FB_FLOAT32,
+                     .depth = depth,
+                     .piece = fb_piece_depth(worker->product->b),
+                     .reach = !fb_cpu.fetches_ahead ? FB_REACH_NEAR
+                              : many_are_far        ? FB_REACH_FAR
+                                                    : FB_REACH_NONE,
+                     .is_far = many_are_far};
 }
 
-static FB_NEVER_INLINE void add_in_stretches(const fb_worker *worker, int count, const fb_dots *dots) {
-    const int length = (int)fb_round_up(fb_ceil_div(dots->depth, count), FB_PANEL);
-    float *chains = worker->scratch->sums + MOST_SUMS;
-    for (int done = 0; done < count; done++) {
-        fb_dots part = *dots;
-        part.many.data += done * length;
-        part.few.data += done * length;
-        part.depth = done < count - 1 ? length : dots->depth - done * length;
-        part.stretch = &(fb_stretch){done > 0, done < count - 1, chains, dots->sums};
-        worker->set->add_dots(&part);
-    }
-}
-
-static void add_piece(const fb_worker *worker, fb_window window, fb_runs columns, float *sums, int width) {
-    const fb_product *product = worker->product;
-    const fb_view *view = &product->a;
-    const double caches = 4.0 * (double)view->rows * (double)view->cols / (double)fb_cpu.l2_bytes;
-    const bool is_far = caches > (fb_cpu.fetches_ahead ? 8 : 1);
-    if (takes_16_bits_in_place(worker, window.rows, columns.count)) {
-        worker->set->add_dots(
-            &(fb_dots){.many = {NULL, (ptrdiff_t)(view->row_stride / 2), width, window.rows},
-                       .few = columns,
-                       .type = view->type,
-                       .codes = fb_view_at(view, window.row, window.col),
-                       .sums = sums,
-                       .depth = window.cols,
-                       .reach = reach_for(caches),
-                       .is_far = is_far});
+static void add_span(const fb_worker *worker, fb_window span, fb_runs columns, float *sums, int width) {
+    const fb_view *view = &worker->product->a;
+    if (takes_16_bits_in_place(worker, span.rows, columns.count)) {
+        const fb_runs a = {NULL, (ptrdiff_t)(view->row_stride / 2), width, span.rows};
+        fb_dots dots = describe_dots(worker, a, columns, span.cols, is_far(worker), sums);
+        dots.type = view->type;
+        dots.codes = fb_view_at(view, span.row, span.col);
+        worker->set->add_dots(&dots);
         return;
     }
-    while (window.rows > 0) {
-        const fb_runs a = load_rows(worker, window, width);
-        const bool is_tall = suits_rows_in_fours(product, a.count, columns.count);
-        fb_dots dots = {.many = is_tall ? a : columns,
-                        .few = is_tall ? columns : a,
-                        .type = FB_FLOAT32,
-                        .codes = NULL,
-                        .sums = sums,
-                        .depth = window.cols,
-                        .reach = reach_for(caches),
-                        .is_far = is_tall && is_far,
-                        .stretch = NULL};
-        const int stretches = is_tall ? stretch_count(worker, &dots, caches) : 1;
-        if (stretches > 1)
-            add_in_stretches(worker, stretches, &dots);
-        else
-            add_dots(worker->set, &dots);
-        window.row += a.count;
-        window.rows -= a.count;
+    while (span.rows > 0) {
+        fb_runs a = load_rows(worker, span, width);
+        const bool is_tall = suits_rows_in_fours(worker, a.count, columns.count);
+        if (is_tall && leaves_odd_rows(worker, a.count, columns.count))
+            a.count &= -4;
+        fb_dots dots = is_tall ? describe_dots(worker, a, columns, span.cols,
+                                               is_far(worker) && fb_view_has_float_rows(view), sums)
+                               : describe_dots(worker, columns, a, span.cols, has_cold_columns(worker), sums);
+        add_dots(worker->set, &dots);
+        span.row += a.count;
+        span.rows -= a.count;
         sums += a.count * width;
     }
 }
 
-/* Rows come from memory much faster whole than in pieces. So a set that has squares takes a span of as many
- * pieces as scratch holds of the columns, which is also half of a small L2. */
+/* Many rows take a piece at a time, so that its columns stay in L1. Fetching those from L2 would also hold up
+ * a prefetch from memory. But rows come from memory faster whole, which counts for more with few columns. */
 static int span_depth(const fb_worker *worker, int rows) {
-    const fb_product *product = worker->product;
-    if (!worker->set->add_long_dots || rows < FEWEST_SPAN_ROWS || !fb_view_has_float_rows(&product->a))
-        return FB_DOTS_PIECE;
-    return (WIDENED_FLOATS / (int)product->b->n - PADDING) / FB_DOTS_PIECE * FB_DOTS_PIECE;
+    const fb_view *a = &worker->product->a;
+    const fb_matrix *b = worker->product->b;
+    const int piece = fb_piece_depth(b);
+    if (b->k <= piece)
+        return piece;
+    if (!fb_view_has_float_rows(a) && !takes_16_bits_in_place(worker, rows, (int)b->n))
+        return b->type == FB_FLOAT32 ? FB_LONGEST_DOTS : piece;
+    if (b->type == FB_FLOAT32 && (rows <= MOST_FEW_ROWS || has_cold_columns(worker)))
+        return 512 * FB_LONGEST_DOTS;
+    const bool takes_whole_rows = rows > MOST_FEW_ROWS && exceeds(worker, 16) && b->n <= 6;
+    return takes_whole_rows ? (int)fb_div(fb_div(WIDENED_FLOATS, b->n) - PADDING, piece) * piece : piece;
 }
 
-static void add_span(const fb_worker *worker, fb_window span, fb_runs columns, float *sums, int width) {
-    const int in_fours = span.cols < FB_DOTS_PIECE + FB_PANEL ? span.rows : span.rows / 4 * 4;
-    add_piece(worker, (fb_window){span.row, span.col, in_fours, span.cols}, columns, sums, width);
-    for (int k = 0, depth; in_fours < span.rows && k < span.cols; k += depth, columns.data += depth) {
-        depth = (int)fb_end_of_part(k, FB_DOTS_PIECE, span.cols) - k;
-        add_piece(worker, (fb_window){span.row + in_fours, span.col + k, span.rows - in_fours, depth},
-                  columns, sums + in_fours * width, width);
+static void finish_rows(const fb_worker *worker, fb_rows sums, int64_t row, int rows) {
+    const fb_matrix *b = worker->product->b;
+    const int width = (int)sums.stride;
+    if (b->grid_rows == 1) {
+        float lanes[FB_PANEL];
+        fb_panel_scales(b, 0, 1, 0, 1, worker->scratch->scales);
+        worker->set->scale_rows(sums.data, (int)fb_ceil_div(rows * width, FB_PANEL),
+                                fb_repeated(worker->scratch->scales, width, lanes));
     }
+    if (width < FB_PANEL) {
+        fb_finish_dense_rows(worker, sums.data, row, rows);
+        return;
+    }
+    const fb_columns columns = fb_columns_with_bias(worker, 0, width / FB_PANEL);
+    fb_finish_tile(worker, sums, &columns, row, rows);
 }
 
 void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows) {
     const fb_matrix *b = worker->product->b;
-    const int cols = (int)b->n, width = fb_dense_width(cols);
-    const int vectors = (int)fb_ceil_div(rows * width, FB_PANEL);
+    const int cols = (int)b->n,
+              width = cols > FB_PANEL ? (int)fb_round_up(cols, FB_PANEL) : fb_dense_width(cols);
+    const int span = span_depth(worker, rows);
     /* A tile takes four columns if the rows are fewer, and so many can stay in L1 once widened. */
     const int at_once = rows < cols && b->type != FB_FLOAT32 && b->k > 2 * FB_CHUNK ? 4 : cols;
-    float *sums = memset(worker->scratch->sums, 0, (size_t)vectors * FB_PANEL * sizeof *sums);
+    float *sums =
+        memset(worker->scratch->sums, 0, (size_t)fb_round_up(rows * width, FB_PANEL) * sizeof *sums);
     for (int64_t k = 0, depth; k < b->k; k += depth) {
-        depth = fb_end_of_part(k, span_depth(worker, rows), b->k) - k;
+        depth = fb_end_of_part(k, span, b->k) - k;
         if (rows == 1 && fb_can_decode_for_row(worker)) {
             const fb_runs a = load_rows(worker, (fb_window){row, k, 1, (int)depth}, width);
             fb_add_row_dots(worker, a.data, k, (int)depth, sums);
@@ -181,11 +187,5 @@ void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows) {
                      fb_load_columns(worker, col, (int)fb_min(at_once, cols - col), k, (int)depth),
                      sums + col, width);
     }
-
-    if (b->grid_rows == 1) {
-        float lanes[FB_PANEL];
-        fb_panel_scales(b, 0, 1, 0, 1, worker->scratch->scales);
-        worker->set->scale_rows(sums, vectors, fb_repeated(worker->scratch->scales, width, lanes));
-    }
-    fb_finish_dense_rows(worker, sums, row, rows);
+    finish_rows(worker, (fb_rows){sums, width}, row, rows);
 }

@@ -4,13 +4,14 @@
 /* Rows at a time. The buffers are on the stack, which may be small. */
 enum { BAND = 32 };
 
-static void gather_narrow_rows(const fb_kernel_set *set, const fb_matrix *matrix, int64_t k, int rows,
-                               uint8_t *codes) {
+static void gather_narrow_rows(const fb_kernel_set *set, const fb_matrix *matrix, int64_t panel, int64_t k,
+                               int rows, uint8_t *codes) {
     const int size = fb_formats[matrix->type].size;
     memset(codes, 0, (size_t)(rows * FB_PANEL * size));
-    for (int col = 0; col < matrix->n; col++) {
+    for (int col = 0; col < fb_min(FB_PANEL, matrix->n - panel * FB_PANEL); col++) {
         uint8_t column[BAND * sizeof(float)];
-        set->unpack_rows(matrix->type, fb_narrow_column_at(matrix, col, k), BAND / FB_PANEL, column);
+        set->unpack_rows(matrix->type, fb_narrow_column_at(matrix, panel * FB_PANEL + col, k),
+                         BAND / FB_PANEL, column);
         for (int row = 0; row < rows; row++)
             memcpy(codes + (row * FB_PANEL + col) * size, column + row * size, (size_t)size);
     }
@@ -22,7 +23,7 @@ static void read_band(const fb_kernel_set *set, const fb_matrix *matrix, int64_t
     const int64_t panel = col / FB_PANEL;
     float codes[BAND * FB_PANEL], values[BAND * FB_PANEL];
     if (matrix->is_narrow)
-        gather_narrow_rows(set, matrix, window.row, window.rows, (uint8_t *)codes);
+        gather_narrow_rows(set, matrix, panel, window.row, window.rows, (uint8_t *)codes);
     else
         set->unpack_rows(matrix->type, fb_panel_at(matrix, panel, window.row), window.rows + window.rows % 2,
                          codes);

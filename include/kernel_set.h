@@ -17,7 +17,6 @@ enum {
     FB_MOST_QUADS = 6,     /* of four columns each */
     FB_MAX_SEGMENTS = 128, /* of a slice */
     FB_DOT_CHUNK = 512,    /* for bfloat16 instructions, whose looser promise allows twice FB_CHUNK */
-    FB_DOTS_PIECE = 2048,  /* k of a narrow matrix whose lanes are added at once */
     FB_AMX_ROWS = 32,      /* of a tile */
     FB_AMX_STEP = 32,      /* k for each instruction */
     FB_AMX_STREAMS = 4,    /* places in each panel that it prefetches side by side */
@@ -259,34 +258,23 @@ typedef struct {
     float *sums;   /* its rows lie end to end */
 } fb_few_rows;
 
-/* How far ahead the runs are prefetched, by sets that load whole lines or if they have 16 bits. A far reach
- * goes on into the next run. */
+/* How far ahead the runs are prefetched into L1, by sets that load whole lines or if they have 16 bits. A far
+ * reach goes on into the next piece or run. */
 typedef enum { FB_REACH_NONE, FB_REACH_NEAR, FB_REACH_FAR } fb_reach;
 
-/* A piece may be cut after whole vectors, and its chains then wait in scratch. That is only for wide tiles,
- * float32, and at least three runs of `few` whose sums lie side by side. */
-typedef struct {
-    bool resumes, pauses;
-    float *chains; /* a vector for each of the sums, from `first_sum` on */
-    const float *first_sum;
-} fb_stretch;
-
-/* Adds to the sums the dot product of every run of `many` with every run of `few`; `depth` is at least 16.
- * Lane i sums the products of every 16th k from i on, except that those after the last whole 16 go to the
- * last lanes. Then the lanes are added in a fixed tree. Three sums in a row need room for a fourth. */
+/* Adds to the sums the dot product of every run of `many` with every run of `few`, a piece at a time; `depth`
+ * is at least 16. Lane i sums the products of every 16th k from i on, except that those after the last whole
+ * 16 go to the last lanes. Then the lanes are added in a fixed tree. Sums in a row need room up to a multiple
+ * of four, and beyond six for three more. */
 typedef struct {
     fb_runs many, few;
     float *sums;
-    const fb_stretch *stretch; /* NULL for a whole piece */
-    const void *codes;         /* for 16 bits, in place of `many.data`; the stride is then in those */
-    fb_type type;              /* of `many`; only add_dots takes others than float32 */
-    int depth;
+    const void *codes; /* for 16 bits, in place of `many.data`; the stride is then in those */
+    fb_type type;      /* of `many`; only add_dots takes others than float32 */
+    int depth, piece;
     fb_reach reach;
-    bool is_far; /* `many` is not in L2, so memory would stand idle during all passes but the first */
+    bool is_far; /* `many` is not cached, so memory would stand idle during all passes but the first */
 } fb_dots;
-
-/* A little over its 32 KiB, since three rows by eight columns of 768 still gain. */
-FB_INLINE bool fb_fit_in_l1(int runs, int depth) { return runs * depth <= 33 * 1024 / 4; }
 
 /* Where a part of so many k ends, if the last takes any rest that is shorter than a vector. */
 FB_INLINE int64_t fb_end_of_part(int64_t start, int64_t length, int64_t depth) {
@@ -367,9 +355,8 @@ struct fb_kernel_set {
     /* Tiles widen 16 bits once for each pass, which beats scratch up to so many runs of `few`. */
     int most_16_bit_dots;
     void (*add_dots)(const fb_dots *dots);
-    /* The same for each FB_DOTS_PIECE in turn; several need a multiple of four runs of `many`. NULL unless
-     * the set has few registers. */
-    void (*add_long_dots)(const fb_dots *dots);
+    /* The same for float32 and at least two runs of `few`. NULL unless the set has few registers. */
+    void (*add_square_dots)(const fb_dots *dots);
     /* As add_dots, for a multiple of three runs of `many` and at least two of `few`. NULL except with AVX2:
      * NEON could do with it, but clang spills there. */
     void (*add_trio_dots)(const fb_dots *dots);

@@ -25,6 +25,8 @@ enum {
     FB_MOST_FEW_ROWS_DEPTH = 64 * FB_FOLD, /* see few_rows.c */
     FB_TUNED_BLOCK = 32, /* blocks of a multiple of this many k scale partial sums, not weights */
     FB_MOST_NARROW_COLUMNS = 10,
+    FB_MOST_NARROW_FLOAT_COLUMNS = 22, /* for float32, which needs no widening and has no dot instructions */
+    FB_LONGEST_DOTS = 2048,            /* see fb_piece_depth */
     FB_RELAY_LEAD = 4, /* lines of fp8 that are decoded before they are needed, even beyond the last */
     FB_HEADROOM = 16,  /* the power of two that large activations may hand on to the scales */
 };
@@ -57,6 +59,14 @@ struct fb_matrix {
 FB_INLINE int64_t fb_staggered(int64_t bytes) {
     const int64_t spare = fb_min(bytes / 4096, bytes % 2048 ? 1 : 17), lines = bytes / FB_LINE + spare;
     return (lines - (spare && lines % 2 == 0)) * FB_LINE;
+}
+
+/* The k of a narrow matrix whose lanes are added at once. So many of all its columns stay in L1. Changing it
+ * changes the results' bits. */
+FB_INLINE int fb_piece_depth(const fb_matrix *matrix) {
+    return matrix->n <= 2                        ? FB_LONGEST_DOTS
+           : matrix->n <= FB_MOST_NARROW_COLUMNS ? FB_LONGEST_DOTS / 2
+                                                 : FB_LONGEST_DOTS / 4;
 }
 
 /* Makes the folded copy, if there is one, from the last panel. */

@@ -40,6 +40,8 @@ EMULATED = {
         "test_nan*e4m3fn-*",
         "test_products*float32*",
         "test_long*float32-[15]]",
+        "test_long*float32-12]",
+        "test_columns_that*-17]",
         "test_a_lone_row*",
         "test_each_block*(96, 1)*",
     ],

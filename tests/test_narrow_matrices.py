@@ -1,9 +1,11 @@
 """Matrices of a few long columns, which have a layout and a kernel of their own."""
 
+import itertools
 import pickle
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fbgemm_py as fb
@@ -20,12 +22,15 @@ from reference import (
     wide,
 )
 
-every_width = pytest.mark.parametrize("n", [1, 2, 3, 4, 7, 10])
+WIDTHS, FLOAT32_WIDTHS = [1, 2, 3, 4, 7, 10], [11, 14, 17, 22]
+every_width = pytest.mark.parametrize("n", WIDTHS)
+every_type_and_width = pytest.mark.parametrize(
+    ("name", "n"), [*itertools.product(STORAGE, WIDTHS), *(("float32", n) for n in FLOAT32_WIDTHS)]
+)
 
 
-@every_width
+@every_type_and_width
 @pytest.mark.parametrize("order", ["C", "F"])
-@pytest.mark.parametrize("name", STORAGE)
 def test_any_bits_come_back_and_take_little_more_room(isa, rng, name, order, n):
     k, dtype = 9001, dtype_of(name)
     codes = np.frombuffer(rng.bytes(k * n * dtype.itemsize), dtype).reshape(k, n).copy(order)
@@ -68,8 +73,7 @@ def test_the_scales_of_blocks_are_not_padded(rng, n):
     assert packed.nbytes < 1.03 * (packed.codes().nbytes + packed.scale.nbytes)
 
 
-@every_width
-@pytest.mark.parametrize("name", STORAGE)
+@every_type_and_width
 def test_nan_and_infinity_touch_no_other_row_or_column(isa, rng, name, n):
     for special in (np.nan, np.inf):
         a, b = small_integers(rng, (21, 301)), small_integers(rng, (301, n))
@@ -79,7 +83,7 @@ def test_nan_and_infinity_touch_no_other_row_or_column(isa, rng, name, n):
         assert_array_equal(a @ fb.pack(b), ieee_product(a, b))
 
 
-@every_width
+@pytest.mark.parametrize("n", WIDTHS + FLOAT32_WIDTHS)
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("out_type", WIDE)
 def test_the_epilogue_reaches_out_and_nothing_around_it(isa, rng, out_type, order, n):
@@ -120,39 +124,54 @@ def test_products_on_both_sides_of_each_limit(isa, rng, weight_type, n):
             assert_array_equal(result, expected)
 
 
-@pytest.mark.parametrize("n", range(1, 11))
+@pytest.mark.parametrize("n", range(1, 23))
 def test_a_row_has_the_same_bits_in_whichever_tile_it_falls(isa, rng, n):
-    a = rng.standard_normal((11, 301), np.float32)
+    a = rng.standard_normal((18, 301), np.float32)
     packed = fb.pack(rng.standard_normal((301, n), np.float32))
     one_by_one = np.stack([row @ packed for row in a])
     for m in range(2, len(a) + 1):
         assert_array_equal(a[:m] @ packed, one_by_one[:m])
 
 
-@pytest.mark.parametrize("n", [1, 2, 3, 5, 8, 10])
-@pytest.mark.parametrize("name", ["float32", FP8[0]])
+@pytest.mark.parametrize(
+    ("name", "n"),
+    [*itertools.product(["float32", FP8[0]], [1, 2, 3, 5, 8, 10]), ("float32", 12), ("float32", 19)],
+)
 def test_long_rows_have_the_same_bits_in_a_batch_as_alone(isa, rng, name, n):
-    """A batch is taken in stretches and spans, whose last takes a short rest. A lone row has neither."""
-    span = 65_536 // n // 2048 * 2048
-    for k in (513, 783, 784, 1025, 1551, 1552, 2063, 2064, 4111, span + 15, span + 16, span + 2100):
+    """A few rows take their pieces from end to end, and more take one at a time."""
+    for k in (527, 528, 1039, 1040, 1551, 2063, 2064, 4111, 4112, 7000):
         a = rng.standard_normal((14, k + 3), np.float32)[:, :k]
         packed = fb.pack(rng.standard_normal((k, n), np.float32), name)
         one_by_one = np.stack([row @ packed for row in a])
         assert_allclose(one_by_one, wide(a) @ wide(packed.unpack()), atol=k * 1e-6)
-        for m in (3, 12, 14):
+        for m in (3, 8, 10, 12, 14):
             assert_array_equal(fb.packed_gemm(a[:m], packed, threads=1), one_by_one[:m])
 
 
-@pytest.mark.parametrize("n", [4, 5, 7, 8, 10])
-@pytest.mark.parametrize("name", ["float32", FP8[0]])
-def test_many_long_rows_have_the_same_bits_in_a_batch_as_alone(isa, rng, name, n):
-    """On Zen 5 their chains pause within a piece, also in the tile that takes the odd rows."""
-    for m, k in [(40, 4096), (41, 4111), (43, 3900), (262, 1801)]:
-        a = rng.standard_normal((m, k), np.float32)
+@pytest.mark.parametrize(("name", "n"), [("float32", 1), (FP8[0], 2), (FP8[0], 5), ("float32", 11)])
+@pytest.mark.parametrize("input_type", ["float32", "bfloat16"])
+def test_rows_that_count_as_in_memory_have_the_same_bits_as_alone(isa, rng, name, n, input_type):
+    """They are prefetched, and a few columns then take spans of as many pieces as scratch holds."""
+    span = 66_480 // n // 2048 * 2048
+    for k in (span + 15, span + 1100):
+        rows = rng.standard_normal(k + 9_000_000 // k, np.float32).astype(dtype_of(input_type))
+        a = sliding_window_view(rows, k)
         packed = fb.pack(rng.standard_normal((k, n), np.float32), name)
-        one_by_one = np.stack([row @ packed for row in a])
-        assert_allclose(one_by_one, wide(a) @ wide(packed.unpack()), atol=k * 1e-6)
-        assert_array_equal(fb.packed_gemm(a, packed, threads=1), one_by_one)
+        result = fb.packed_gemm(a, packed, threads=1)
+        for row in (0, 1, len(a) // 2, -2, -1):
+            assert_same_bits(result[row], a[row] @ packed)
+            assert_allclose(result[row], wide(a[row]) @ wide(packed.unpack()), atol=k * 1e-6)
+
+
+@pytest.mark.parametrize("n", [4, 7, 12, 17, 22])
+def test_columns_that_count_as_in_memory_give_the_same_bits(isa, rng, n):
+    """Then the tiles take four of them, in place of four rows."""
+    a, b = rng.standard_normal((17, 4200), np.float32), rng.standard_normal((4200, n), np.float32)
+    packed, twin = fb.pack(b), fb.pack(b)
+    expected = a @ packed
+    for m in range(2, 17):
+        for matrix in (twin, packed):
+            assert_same_bits(fb.packed_gemm(a[:m], matrix, threads=1), expected[:m])
 
 
 @pytest.mark.parametrize(
@@ -161,7 +180,7 @@ def test_many_long_rows_have_the_same_bits_in_a_batch_as_alone(isa, rng, name, n
 )
 def test_a_lone_row_that_decodes_in_registers_has_the_same_bits_as_in_a_batch(isa, rng, name, block):
     """It takes whole steps of 64 k itself, and leaves a rest of 16 to 79 to widened weights."""
-    for n, k in [(4, 512), (4, 527), (5, 528), (6, 577), (7, 592), (8, 2063), (9, 2064), (10, 4096 + 191)]:
+    for n, k in [(4, 512), (4, 527), (5, 528), (6, 577), (7, 592), (8, 1039), (9, 1040), (10, 4096 + 191)]:
         a = rng.standard_normal((2, k), np.float32)
         packed = fb.pack(rng.standard_normal((k, n), np.float32), name, block=block)
         assert_allclose(a[0] @ packed, wide(a[0]) @ wide(packed.unpack()), atol=k * 1e-6)
@@ -169,10 +188,10 @@ def test_a_lone_row_that_decodes_in_registers_has_the_same_bits_as_in_a_batch(is
             assert_same_bits(rows[1] @ packed, (rows @ packed)[1])
 
 
-@pytest.mark.parametrize("n", range(2, 11))
+@pytest.mark.parametrize("n", [*range(2, 11), 13, 21])
 def test_rows_taken_in_threes_have_the_same_bits_as_alone(isa, rng, n):
-    """Each half of a tail has its own mask. The last K is a second piece, which adds to the first."""
-    for k in (128, 256, 257, 264, 265, 271, 768, 769, 1408, 1409, 1689, 1690, 2048 + 203):
+    """Each half of a tail has its own mask. The last K has more pieces, which add to the first."""
+    for k in (128, 256, 257, 264, 265, 271, 768, 769, 1039, 1040, 2048 + 203):
         a = rng.standard_normal((17, k + 3), np.float32)[:, :k]
         a[4, -16] = np.inf  # among the lanes that a tail must clear
         packed = fb.pack(rng.standard_normal((k, n), np.float32))

@@ -67,19 +67,19 @@ def epilogues(activation):
 
 def deep_products(key):
     """Several slabs of K, whose size follows the CPU's cache, and several threads."""
-    packed, a = packed_matrix(key, (8200, 17)), noise((40, 8200), 8)
+    packed, a = packed_matrix(key, (8200, 23)), noise((40, 8200), 8)
     for threads in (1, 3):
         yield fb.packed_gemm(a, packed, threads=threads)
 
 
 def narrow_products(key):
-    for n in (3, 6):
+    for n in (2, 6, 19):
         yield noise((7, 2500), 9) @ packed_matrix(key, (2500, n))
 
 
 def plain_products(key):
     """Enough rows for the kernel that takes a small N or K."""
-    for k, n in [(K, 21), (11, N)]:
+    for k, n in [(K, 23), (11, N)]:
         yield noise((43, k), 10) @ packed_matrix(key, (k, n))
 
 

@@ -15,13 +15,13 @@
 #include "kernels/tile.h"
 
 #include "kernels/crowded.h"
-#include "kernels/dots.h"
 #include "kernels/finish.h"
 #include "kernels/multiply.h"
 #include "kernels/quantize.h"
 #include "kernels/stack.h"
 
 #include "kernels/abreast.h"
+#include "kernels/dots.h"
 #include "kernels/row_dots.h"
 #include "kernels/sweep.h"
 /* A set has the plain kernel for one kind of operand, and borrows any other. */
@@ -29,6 +29,7 @@
 #define PLAIN_DECODER FB_DECODE_DOT_BF16
 #elif !defined(HAS_TABLE)
 #define PLAIN_DECODER FB_DECODE_F32
+#include "kernels/dot_passes.h"
 #ifndef ONLY_WIDENS
 #include "kernels/few_rows.h"
 #endif
@@ -205,7 +206,7 @@ const fb_kernel_set SET = {
     .multiply_spread = multiply_spread,
 #endif
 #ifdef HAS_SQUARES
-    .add_long_dots = add_long_dots,
+    .add_square_dots = add_square_dots,
 #endif
 #ifdef HAS_TRIOS
     .add_trio_dots = add_trio_dots,
@@ -216,7 +217,7 @@ const fb_kernel_set SET = {
 #ifdef HAS_MASKS
     .has_masks = true,
 #endif
-    .most_16_bit_dots = WIDENS_RUNS ? 2 * DOT_WIDTH : 0,
+    .most_16_bit_dots = !WIDENS_RUNS ? 0 : DOT_WIDTH > 1 ? FB_MOST_NARROW_FLOAT_COLUMNS : 2,
     .tile_rows = TILE_ROWS,
     .tile_panels = TILE_PANELS(TILE_ROWS),
     .decoders = {

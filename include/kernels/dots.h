@@ -9,8 +9,6 @@ enum { WIDENS_RUNS = false };
 enum { WIDENS_RUNS = true };
 #endif
 
-enum { NEAR_BYTES = 512, FAR_BYTES = 2048 }; /* see fb_reach */
-
 /* The four runs that are read at once. Their `kind` is a constant wherever it is a parameter. */
 typedef struct {
     const void *r0, *r1, *r2, *r3;
@@ -82,20 +80,28 @@ FB_INLINE void add_totals(const tile_row *c, dot_places at, float *sums) {
     sums[at.r3] = s3 + totals[3];
 }
 
-/* The same for the first three or four runs of `few` at once. It declines unless their sums lie side by side,
- * and in rows that are equally far apart. Those have room for four. */
+#ifdef HAS_MASKS
+FB_INLINE vec sum_to_quads(const tile_row *c) { return vec_sum_to_quads(c->p0, c->p1, c->p2, c->p3); }
+
+/* The same for up to four runs of `few`, whose sums lie side by side in rows that are `stride` apart. */
+FB_INLINE void add_in_quads(tile_row x, ptrdiff_t stride, float *sums) {
+    transpose_in_quads(&x);
+    const vec totals = vec_add(vec_add(x.p0, x.p2), vec_add(x.p1, x.p3));
+    vec_store_quads(sums, stride, 4, vec_add(vec_load_quads(sums, stride, 4), totals));
+}
+#endif
+
 FB_INLINE bool try_adding_in_quads(int count, fb_runs few, const tile_sums *c, dot_places at, float *sums) {
 #ifdef HAS_MASKS
     if (count < 3 || few.sums_stride != 1 || !at.r1 || at.r3 != 3 * at.r1)
         return false;
-    tile_row x;
-    x.p0 = vec_sum_to_quads(c->r0.p0, c->r0.p1, c->r0.p2, c->r0.p3);
-    x.p1 = vec_sum_to_quads(c->r1.p0, c->r1.p1, c->r1.p2, c->r1.p3);
-    x.p2 = vec_sum_to_quads(c->r2.p0, c->r2.p1, c->r2.p2, c->r2.p3);
-    x.p3 = count > 3 ? vec_sum_to_quads(c->r3.p0, c->r3.p1, c->r3.p2, c->r3.p3) : vec_splat(0);
-    transpose_in_quads(&x);
-    const vec totals = vec_add(vec_add(x.p0, x.p2), vec_add(x.p1, x.p3));
-    vec_store_quads(sums, at.r1, 4, vec_add(vec_load_quads(sums, at.r1, 4), totals));
+    const vec none = vec_splat(0);
+    add_in_quads((tile_row){sum_to_quads(&c->r0), sum_to_quads(&c->r1), sum_to_quads(&c->r2),
+                            count > 3 ? sum_to_quads(&c->r3) : none},
+                 at.r1, sums);
+    if (count > 4)
+        add_in_quads((tile_row){sum_to_quads(&c->r4), count > 5 ? sum_to_quads(&c->r5) : none, none, none},
+                     at.r1, sums + 4);
     return true;
 #else
     (void)count, (void)few, (void)c, (void)at, (void)sums;
@@ -103,178 +109,62 @@ FB_INLINE bool try_adding_in_quads(int count, fb_runs few, const tile_sums *c, d
 #endif
 }
 
-/* clang-format off */
-FB_INLINE void move_chains(bool stores, float *chains, dot_places at, tile_row *c) {
-    float *p1 = chains + at.r1 * 16, *p2 = chains + at.r2 * 16, *p3 = chains + at.r3 * 16;
-    if (!stores) {
-        *c = (tile_row){vec_load(chains), vec_load(p1), vec_load(p2), vec_load(p3)};
-        return;
-    }
-    vec_store(chains, c->p0);
-    vec_store(p1, c->p1);
-    vec_store(p2, c->p2);
-    vec_store(p3, c->p3);
-}
+enum { NEAR_BYTES = 512, FAR_BYTES = 2048 }; /* see fb_reach */
 
-/* Loads or `stores` those of a tile that has these sums. */
-FB_INLINE void move_tile_chains(bool stores, int count, const fb_stretch *s, dot_places at, const float *sums,
-                                tile_sums *c) {
-    float *chains = s->chains + (sums - s->first_sum) * 16;
-    move_chains(stores, chains, at, &c->r0);
-    move_chains(stores, chains + 16, at, &c->r1);
-    move_chains(stores, chains + 32, at, &c->r2);
-    if (count > 3) move_chains(stores, chains + 48, at, &c->r3);
-    if (count > 4) move_chains(stores, chains + 64, at, &c->r4);
-    if (count > 5) move_chains(stores, chains + 80, at, &c->r5);
-}
-/* clang-format on */
+/* What a tile prefetches, in bytes beyond the start of each run: into L1 from `to_l1` on, at this `pace` for
+ * each step. For the last FAR_BYTES, that jumps the `gap` to the next run. Unless `to_l2` is 0, the first and
+ * third run are also prefetched from there. */
+typedef struct {
+    uintptr_t to_l1, pace, gap, to_l2;
+} dot_prefetch;
 
-/* Takes the whole steps from `k` up to `end`, and returns where it stopped. It prefetches each run `ahead`
- * bytes on, since rows seldom start on a line, and a load that spans two is slow unless both are in L1. */
-FB_INLINE ptrdiff_t add_prefetched_steps(code_kind kind, int count, fb_runs few, dot_runs a, ptrdiff_t k,
-                                         ptrdiff_t end, ptrdiff_t ahead, uintptr_t next, tile_sums *c) {
-    for (; k + 16 <= end; k += 16) {
-        const uintptr_t offset = (uintptr_t)(k * kind_size(kind) + ahead);
-        prefetch((uintptr_t)a.r0 + offset);
-        prefetch((uintptr_t)a.r1 + offset);
-        prefetch((uintptr_t)a.r2 + offset);
-        prefetch((uintptr_t)a.r3 + offset);
-        if (count > 2 && next) {
-            prefetch_to_l2((uintptr_t)run_at(kind, a.r0, k) + next);
-            prefetch_to_l2((uintptr_t)run_at(kind, a.r2, k) + next);
+/* Takes the whole steps of runs that lie equally far apart, and returns where it stopped. Rows seldom start
+ * on a line, and a load that spans two is slow unless both are in L1. */
+FB_INLINE ptrdiff_t add_prefetched_steps(code_kind kind, int count, bool reaches_l2, fb_runs few, dot_runs a,
+                                         ptrdiff_t depth, dot_prefetch ahead, tile_sums *c) {
+    const ptrdiff_t apart = (const char *)a.r1 - (const char *)a.r0, whole = depth & -16;
+    const char *run = a.r0;
+    const float *end = few.data + whole;
+    const float *stop = ahead.gap ? end - fb_min(FAR_BYTES / kind_size(kind), whole) : end;
+    uintptr_t address = (uintptr_t)run + ahead.to_l1;
+    for (; few.data != end; address += ahead.gap, stop = end) {
+        for (; few.data != stop; few.data += 16, run += 16 * kind_size(kind), address += ahead.pace) {
+            tile_prefetch(4, address, apart);
+            if (reaches_l2)
+                tile_prefetch_to_l2(2, (uintptr_t)run + ahead.to_l2, 2 * apart);
+            add_dot_step(kind, count, false, vec_splat(0),
+                         (dot_runs){run, run + apart, run + 2 * apart, run + 3 * apart}, few, 0, c);
         }
-        add_dot_step(kind, count, false, vec_splat(0), a, few, k, c);
     }
-    return k;
+    return whole;
 }
 
-/* `next` is 0, or how far beyond the first and third run lies what is prefetched for later tiles. */
-FB_INLINE void dot_tile(code_kind kind, int count, const fb_dots *d, fb_runs few, vec mask, dot_runs a,
-                        uintptr_t next, dot_places at, float *sums) {
-    const ptrdiff_t depth = d->depth, size = kind_size(kind), gap = (d->many.stride - depth) * size;
+FB_INLINE void dot_tile(code_kind kind, int count, fb_runs few, dot_runs a, ptrdiff_t depth,
+                        dot_prefetch ahead, dot_places at, float *sums) {
     tile_sums c;
     tile_clear(&c);
-    const bool is_stretch = kind == AS_FLOAT32 && count > 2 && d->stretch;
-    if (is_stretch && d->stretch->resumes)
-        move_tile_chains(false, count, d->stretch, at, sums, &c);
-    const bool prefetches = LOADS_WHOLE_LINES || kind != AS_FLOAT32;
     ptrdiff_t k = 0;
-    if (prefetches && d->reach == FB_REACH_NEAR) {
-        k = add_prefetched_steps(kind, count, few, a, k, depth, NEAR_BYTES, next, &c);
-    } else if (prefetches && d->reach == FB_REACH_FAR) {
-        if (gap)
-            k = add_prefetched_steps(kind, count, few, a, k, depth - FAR_BYTES / size, FAR_BYTES, next, &c);
-        k = add_prefetched_steps(kind, count, few, a, k, depth, FAR_BYTES + gap, next, &c);
+    const bool prefetches = (LOADS_WHOLE_LINES || kind != AS_FLOAT32) && ahead.to_l1;
+    if (prefetches && count > 2 && ahead.to_l2) {
+        k = add_prefetched_steps(kind, count, true, few, a, depth, ahead, &c);
+    } else if (prefetches) {
+        k = add_prefetched_steps(kind, count, false, few, a, depth, ahead, &c);
     } else {
         do
-            add_dot_step(kind, count, false, mask, a, few, k, &c);
+            add_dot_step(kind, count, false, vec_splat(0), a, few, k, &c);
         while ((k += 16) + 16 <= depth);
     }
-    if (is_stretch && d->stretch->pauses) {
-        move_tile_chains(true, count, d->stretch, at, sums, &c);
-        return;
-    }
     if (k < depth)
-        add_dot_step(kind, count, true, mask, a, few, depth - 16, &c);
+        add_dot_step(kind, count, true, tail_mask((int)depth), a, few, depth - 16, &c);
+    if (try_adding_in_quads(count, few, &c, at, sums))
+        return;
 
     /* clang-format off */
-    if (!try_adding_in_quads(count, few, &c, at, sums)) {
-        add_totals(&c.r0, at, sums);
-        if (count > 1) add_totals(&c.r1, at, sums + few.sums_stride);
-        if (count > 2) add_totals(&c.r2, at, sums + 2 * few.sums_stride);
-        if (count > 3) add_totals(&c.r3, at, sums + 3 * few.sums_stride);
-    }
+    add_totals(&c.r0, at, sums);
+    if (count > 1) add_totals(&c.r1, at, sums + few.sums_stride);
+    if (count > 2) add_totals(&c.r2, at, sums + 2 * few.sums_stride);
+    if (count > 3) add_totals(&c.r3, at, sums + 3 * few.sums_stride);
     if (count > 4) add_totals(&c.r4, at, sums + 4 * few.sums_stride);
     if (count > 5) add_totals(&c.r5, at, sums + 5 * few.sums_stride);
     /* clang-format on */
 }
-
-#ifndef HAS_TABLE /* such a set borrows the rest */
-
-/* One pass over `many`, with the runs of `few` that a tile has room for. Each of `many` is the first of a
- * tile's four, and the others are so many `runs` further. */
-FB_INLINE void dot_pass(code_kind kind, int count, const fb_dots *dots, dot_places runs, uintptr_t next) {
-    if (count > DOT_WIDTH)
-        return;
-    fb_dots d = *dots; /* a copy, which no store can alias */
-    const ptrdiff_t stride = d.many.stride, sums_stride = d.many.sums_stride;
-    const dot_places at = {runs.r1 * sums_stride, runs.r2 * sums_stride, runs.r3 * sums_stride};
-    const vec mask = tail_mask(d.depth);
-    const void *r0 = kind == AS_FLOAT32 ? (const void *)d.many.data : d.codes;
-    for (; d.many.count--; r0 = run_at(kind, r0, stride), d.sums += sums_stride) {
-        const dot_runs a = {r0, run_at(kind, r0, runs.r1 * stride), run_at(kind, r0, runs.r2 * stride),
-                            run_at(kind, r0, runs.r3 * stride)};
-        dot_tile(kind, count, &d, d.few, mask, a, next, at, d.sums);
-    }
-}
-
-FB_INLINE void dots_of(code_kind kind, const fb_dots *dots, dot_places runs, uintptr_t next) {
-    /* clang-format off */
-    switch (dots->few.count) {
-    case 1: dot_pass(kind, 1, dots, runs, next); break;
-    case 2: dot_pass(kind, 2, dots, runs, next); break;
-    case 3: dot_pass(kind, 3, dots, runs, next); break;
-    case 4: dot_pass(kind, 4, dots, runs, next); break;
-    case 5: dot_pass(kind, 5, dots, runs, next); break;
-    default: dot_pass(kind, 6, dots, runs, next); break;
-    }
-    /* clang-format on */
-}
-
-/* Takes runs `first`, `first + apart` and so on of `many`, or its last in place of any beyond that, and then
- * moves each on by a run, for `turns` in all. Several passes take as many runs at once as stay in L1. Runs of
- * 16 bits are quicker to fetch again than `few` is, so they need only stay in L2. */
-FB_INLINE void dots_in_fours(code_kind kind, const fb_dots *d, int first, int apart, int turns) {
-    const int last = d->many.count - 1 - first, passes = (d->few.count - 1) / DOT_WIDTH + 1;
-    const dot_places runs = {fb_min(apart, last), fb_min(2 * apart, last), fb_min(3 * apart, last)};
-    const int width = d->few.count / passes, wider_passes = d->few.count % passes;
-    const int length = kind == AS_FLOAT32 ? 2 * FB_CHUNK : 8 * FB_DOTS_PIECE;
-    const int at_once = passes == 1 ? turns : (int)fb_ceil_div(length, d->depth);
-    const uintptr_t run_bytes = d->is_far && passes > 1 ? (uintptr_t)d->many.stride * kind_size(kind) : 0;
-    fb_dots part = *d;
-    for (int run = first; run < first + turns; run += at_once) {
-        if (kind == AS_FLOAT32)
-            part.many.data = d->many.data + run * d->many.stride;
-        else
-            part.codes = run_at(kind, d->codes, run * d->many.stride);
-        part.many.count = (int)fb_min(at_once, first + turns - run);
-        for (int pass = 0, done = 0; pass < passes; pass++, done += part.few.count) {
-            part.few.data = d->few.data + done * d->few.stride;
-            part.few.count = width + (pass < wider_passes);
-            part.sums = d->sums + run * d->many.sums_stride + done * d->few.sums_stride;
-            dots_of(kind, &part, runs, (uintptr_t)(at_once + pass % 2 * runs.r1) * run_bytes);
-        }
-    }
-}
-
-static FB_NEVER_INLINE void multiply_float_dots(const fb_dots *d, int first, int apart, int turns) {
-    dots_in_fours(AS_FLOAT32, d, first, apart, turns);
-}
-
-static FB_NEVER_INLINE void multiply_16_bit_dots(const fb_dots *d, int first, int apart, int turns) {
-    if (d->type == FB_BFLOAT16)
-        dots_in_fours(AS_BFLOAT16, d, first, apart, turns);
-    else
-        dots_in_fours(AS_FLOAT16, d, first, apart, turns);
-}
-
-FB_INLINE void add_dots_in_fours(const fb_dots *d, int first, int apart, int turns) {
-    (!WIDENS_RUNS || d->type == FB_FLOAT32 ? multiply_float_dots : multiply_16_bit_dots)(d, first, apart,
-                                                                                         turns);
-}
-
-/* The runs beyond the last whole four. */
-FB_INLINE void add_odd_dots(const fb_dots *dots) {
-    if (dots->many.count % 4)
-        add_dots_in_fours(dots, dots->many.count / 4 * 4, 1, 1);
-}
-
-/* The runs that are read at once lie far apart, so that each is a stream that the CPU prefetches. */
-static void add_dots(const fb_dots *dots) {
-    const int quarter = dots->many.count / 4;
-    if (quarter)
-        add_dots_in_fours(dots, 0, quarter, quarter);
-    add_odd_dots(dots);
-}
-
-#endif

@@ -37,16 +37,29 @@ FB_INLINE void add_trio_step(int count, const float *mask, fb_runs many, fb_runs
         add_products(&x, half_operand(mask, b + few.stride), &c->r3);
 }
 
-FB_INLINE void trio_pass(int count, int lane, const fb_dots *d, const float *mask, tile_sums *c) {
+/* It prefetches only into L1, and moves `ahead` on to the next pass's share. */
+FB_INLINE void trio_pass(int count, int lane, const fb_dots *d, const float *mask, dot_prefetch *ahead,
+                         tile_sums *c) {
     const ptrdiff_t depth = d->depth;
     fb_runs many = d->many, few = d->few;
     many.data += lane;
     few.data += lane;
     tile_clear(c);
     ptrdiff_t k = 0;
-    do
-        add_trio_step(count, NULL, many, few, k, c);
-    while ((k += FB_PANEL) + FB_PANEL <= depth);
+    if (ahead->to_l1) {
+        const uintptr_t start = (uintptr_t)d->many.data;
+        uintptr_t address = start + ahead->to_l1;
+        do {
+            tile_prefetch(3, address, many.stride * (ptrdiff_t)sizeof(float));
+            address += ahead->pace;
+            add_trio_step(count, NULL, many, few, k, c);
+        } while ((k += FB_PANEL) + FB_PANEL <= depth);
+        ahead->to_l1 = address - start;
+    } else {
+        do
+            add_trio_step(count, NULL, many, few, k, c);
+        while ((k += FB_PANEL) + FB_PANEL <= depth);
+    }
     if (k < depth)
         add_trio_step(count, mask + lane, many, few, depth - FB_PANEL, c);
 }
@@ -59,11 +72,11 @@ FB_INLINE tile_row join_passes(const tile_row *first, const tile_row *second) {
     return x;
 }
 
-FB_INLINE void trio_tile(int count, const fb_dots *d, const float *mask) {
+FB_INLINE void trio_tile(int count, const fb_dots *d, const float *mask, dot_prefetch *ahead) {
     tile_sums first, second;
-    trio_pass(count, 0, d, mask, &first);
+    trio_pass(count, 0, d, mask, ahead, &first);
     if (count > 2)
-        trio_pass(count, HALF_PANEL, d, mask, &second);
+        trio_pass(count, HALF_PANEL, d, mask, ahead, &second);
     /* Those that the tile lacks repeat its last, and count once. */
     const tile_row c0 = join_passes(&first.r0, count > 2 ? &second.r0 : &first.r2),
                    c1 = join_passes(&first.r1, count > 2 ? &second.r1 : &first.r3),
@@ -77,34 +90,47 @@ FB_INLINE void trio_tile(int count, const fb_dots *d, const float *mask) {
 }
 
 /* Inlined, they would share too few registers with the loops around them. */
-static FB_NEVER_INLINE void multiply_trio_by_2(const fb_dots *d, const float *mask) { trio_tile(2, d, mask); }
-static FB_NEVER_INLINE void multiply_trio_by_3(const fb_dots *d, const float *mask) { trio_tile(3, d, mask); }
-static FB_NEVER_INLINE void multiply_trio_by_4(const fb_dots *d, const float *mask) { trio_tile(4, d, mask); }
+static FB_NEVER_INLINE void multiply_trio_by_2(const fb_dots *d, const float *mask, dot_prefetch *ahead) {
+    trio_tile(2, d, mask, ahead);
+}
+static FB_NEVER_INLINE void multiply_trio_by_3(const fb_dots *d, const float *mask, dot_prefetch *ahead) {
+    trio_tile(3, d, mask, ahead);
+}
+static FB_NEVER_INLINE void multiply_trio_by_4(const fb_dots *d, const float *mask, dot_prefetch *ahead) {
+    trio_tile(4, d, mask, ahead);
+}
 
-/* Two passes take fewer loads, but the first would wait for L2 if `few` did not stay in L1. No tile takes a
- * lone run, so none may be `left`. */
-FB_INLINE int trio_width(const fb_dots *dots, int left) {
+/* Two passes take fewer loads, but the first would wait for L2 if `few` did not stay in L1. Three rows by
+ * eight columns of 768 still gain. No tile takes a lone run, so none may be `left`. */
+FB_INLINE int trio_width(const fb_dots *piece, int left) {
     if (left <= 3)
         return left;
-    return left != 5 && fb_fit_in_l1(3 + dots->few.count, dots->depth) ? 4 : 2;
+    return left != 5 && (3 + piece->few.count) * piece->depth <= 33 * 1024 / 4 ? 4 : 2;
 }
 
 /* The runs of a trio lie far apart, so that each is a stream that the CPU prefetches. */
 static void add_trio_dots(const fb_dots *dots) {
-    static void (*const tiles[])(const fb_dots *, const float *) = {multiply_trio_by_2, multiply_trio_by_3,
-                                                                    multiply_trio_by_4};
+    static void (*const tiles[])(const fb_dots *, const float *, dot_prefetch *) = {
+        multiply_trio_by_2, multiply_trio_by_3, multiply_trio_by_4};
     FB_CACHE_ALIGNED float mask[FB_PANEL];
     vec_store(mask, tail_mask(dots->depth));
-    const int third = dots->many.count / 3;
+    const int third = dots->many.count / 3, turns = dots->is_far ? turns_for(dots, 2 * FB_CHUNK) : 0;
     fb_dots tile = *dots;
     tile.many.stride *= third;
     tile.many.sums_stride *= third;
-    for (int run = 0; run < third; run++, tile.many.data += dots->many.stride) {
-        for (int done = 0, width; done < dots->few.count; done += width) {
-            width = trio_width(dots, dots->few.count - done);
-            tile.few.data = dots->few.data + done * dots->few.stride;
-            tile.sums = dots->sums + run * dots->many.sums_stride + done * dots->few.sums_stride;
-            tiles[width - 2](&tile, mask);
+    dot_prefetch ahead = {.pace = dots->is_far ? shared_pace(AS_FLOAT32, (dots->few.count + 1) / 2) : 0};
+    for (int run = 0; run < third; run++) {
+        for (int k = 0; k < dots->depth; k += tile.depth) {
+            tile.depth = piece_depth(dots, k);
+            tile.many.data = dots->many.data + run * dots->many.stride + k;
+            if (dots->is_far)
+                ahead.to_l1 = bytes_to_later_piece(AS_FLOAT32, dots, turns, k + tile.depth);
+            for (int done = 0, width; done < dots->few.count; done += width) {
+                width = trio_width(&tile, dots->few.count - done);
+                tile.few.data = dots->few.data + done * dots->few.stride + k;
+                tile.sums = dots->sums + run * dots->many.sums_stride + done * dots->few.sums_stride;
+                tiles[width - 2](&tile, mask, &ahead);
+            }
         }
     }
 }

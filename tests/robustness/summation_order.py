@@ -7,8 +7,9 @@ import numpy as np
 
 from reference import block_sizes, expand, wide
 
-CHUNK, TUNED_BLOCK, NARROW_PIECE = 256, 32, 2048
+CHUNK, TUNED_BLOCK = 256, 32
 NARROW_FROM_DEPTH = {1: 16, 2: 16, 3: 32, 4: 64, 5: 80, 6: 96, 7: 112, 8: 128, 9: 256, 10: 256}
+NARROW_FLOAT32_FROM_DEPTH = NARROW_FROM_DEPTH | dict.fromkeys([*range(11, 15), *range(17, 23)], 256)
 
 
 def fma(x, y, z):
@@ -24,7 +25,8 @@ def fma(x, y, z):
 
 def narrow_product_in_order(a, weights):
     total = np.zeros((len(a), weights.shape[1]), np.float32)
-    cuts = range(NARROW_PIECE, len(weights) - 15, NARROW_PIECE)
+    piece = 2048 if weights.shape[1] <= 2 else 1024 if weights.shape[1] <= 10 else 512
+    cuts = range(piece, len(weights) - 15, piece)
     for start, end in zip([0, *cuts], [*cuts, len(weights)], strict=True):
         chains = np.zeros((len(a), 16, weights.shape[1]), np.float32)
         for k in range(start, end, 16):
@@ -40,7 +42,8 @@ def product_in_order(a, codes, scale, block):
     depth, weights = len(codes), wide(codes)
     scales = np.ones(codes.shape) if block is None else expand(scale, block, codes.shape)
     block_depth = max(depth, 1) if block is None else block_sizes(block, codes.shape)[0]
-    is_narrow = depth >= NARROW_FROM_DEPTH.get(codes.shape[1], np.inf)
+    narrow_from_depth = NARROW_FLOAT32_FROM_DEPTH if codes.dtype == np.float32 else NARROW_FROM_DEPTH
+    is_narrow = depth >= narrow_from_depth.get(codes.shape[1], np.inf)
     if is_narrow and block_depth >= depth:
         return narrow_product_in_order(a, weights) * scales[0].astype(np.float32)
     if is_narrow and block_depth % TUNED_BLOCK == 0:

@@ -96,7 +96,7 @@ def test_blocks_in_tiles_of_every_size_stay_within_out(isa, rng, block):
 @pytest.mark.parametrize("name", ["float16", "bfloat16"])
 @pytest.mark.parametrize("end", ["first", "last"])
 def test_a_narrow_matrix_reads_16_bit_rows_within_their_array(isa, rng, name, end):
-    for n, (m, k) in itertools.product(range(1, 11), [(4, 256), (13, 301), (22, 2070)]):
+    for n, (m, k) in itertools.product([*range(1, 13), 17, 22], [(4, 256), (13, 301), (22, 2070)]):
         packed = fb.pack(rng.standard_normal((k, n)))
         a = against_guard_page(rng.standard_normal((m, k)).astype(dtype_of(name)), end)
         for rows in (a, a[::-2]):
@@ -168,5 +168,5 @@ def test_activations_from_memory(isa, rng):
     """The tiles prefetch rows then, in loops of their own."""
     a = small_integers(rng, (8003, 275))
     for n in (11, 16, 20, 28, 32, 47, 49, 64):
-        packed, weights = exact_weights(rng, (275, n), KINDS[0])
+        packed, weights = exact_weights(rng, (275, n), KINDS[n in (11, 20)])  # in float32, those are narrow
         assert_array_equal(a @ packed, a @ weights.astype(np.float32), err_msg=str(n))

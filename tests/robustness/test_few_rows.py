@@ -12,7 +12,7 @@ from placement import against_guard_page
 from reference import assert_same_bits, dtype_of, small_integers, wide
 from summation_order import product_in_order
 
-COLUMNS = [11, 16, 17, 20, 21, 24, 25, 33, 56, 68, 104, 113, 144, 145]
+COLUMNS = [15, 16, 23, 24, 25, 33, 36, 37, 56, 68, 104, 113, 144, 145]
 DEPTHS = [1, 255, 256, 300, 768, 1281, 2047, 2048, 2305, 3071, 3072, 4700, 5120]
 
 
@@ -24,14 +24,14 @@ def multiply_twice(a, packed, **options):
 
 @pytest.mark.parametrize("order", "CF")
 def test_every_weight_counts_once_and_nothing_else_is_touched(isa, rng, order):
-    for n, k in [*itertools.product(COLUMNS, DEPTHS), (17, 65_536), (17, 65_537)]:
+    for n, k in [*itertools.product(COLUMNS, DEPTHS), (23, 65_536), (23, 65_537)]:
         b = small_integers(rng, (k, n)).copy(order)
         a = against_guard_page(small_integers(rng, (1, k)), "last")
         out = against_guard_page(np.full((1, n), np.nan, np.float32), "last", writable=True)
         assert_array_equal(multiply_twice(a, fb.pack(b), out=out), wide(a) @ wide(b), err_msg=f"{n}x{k}")
 
 
-@pytest.mark.parametrize("n", [11, 16, 17, 24, 32, 36, 56, 65, 80])
+@pytest.mark.parametrize("n", [15, 16, 24, 32, 33, 36, 56, 65, 80])
 def test_every_number_of_rows_stays_within_a_and_out(isa, rng, n):
     for k in (512, 769, 1280, 2048, 3900):
         b = small_integers(rng, (k, n))
@@ -43,7 +43,7 @@ def test_every_number_of_rows_stays_within_a_and_out(isa, rng, n):
 
 
 @pytest.mark.parametrize("simd_isa", [name for name in fb.available_isas() if name != "generic"])
-@pytest.mark.parametrize(("m", "n", "k"), [(1, 48, 1100), (1, 23, 5700), (3, 19, 2400), (11, 13, 900)])
+@pytest.mark.parametrize(("m", "n", "k"), [(1, 48, 1100), (1, 23, 5700), (3, 35, 2400), (11, 15, 900)])
 def test_sums_keep_the_stated_order(simd_isa, rng, m, n, k):
     fb.set_isa(simd_isa)
     a, b = rng.standard_normal((m, k), np.float32), rng.standard_normal((k, n), np.float32)
@@ -52,7 +52,7 @@ def test_sums_keep_the_stated_order(simd_isa, rng, m, n, k):
 
 @pytest.mark.parametrize("name", ["float32", "bfloat16"])
 def test_rows_with_an_epilogue_give_the_bits_of_a_batch(isa, rng, name):
-    for m, n, k in [(1, 20, 100), (1, 37, 3000), (1, 130, 700), (2, 37, 3000), (10, 12, 600)]:
+    for m, n, k in [(1, 20, 100), (1, 37, 3000), (1, 130, 700), (2, 37, 3000), (10, 15, 600)]:
         a, packed = rng.standard_normal((20, k)).astype(dtype_of(name)), fb.pack(rng.standard_normal((k, n)))
         options = {"alpha": 0.1, "bias": rng.standard_normal(n), "activation": "gelu", "out_dtype": name}
         assert_same_bits(multiply_twice(a[:m], packed, **options), fb.packed_gemm(a, packed, **options)[:m])
@@ -60,8 +60,8 @@ def test_rows_with_an_epilogue_give_the_bits_of_a_batch(isa, rng, name):
 
 @pytest.mark.parametrize("special", [np.nan, np.inf])
 def test_nan_and_infinity_in_a_folded_column_touch_no_other(isa, rng, special):
-    a, b = np.ones((1, 2400), np.float32), small_integers(rng, (2400, 22))
-    for k, col in itertools.product([0, 300, 1023, 1800, 2399], [16, 19, 21]):
+    a, b = np.ones((1, 2400), np.float32), small_integers(rng, (2400, 38))
+    for k, col in itertools.product([0, 300, 1023, 1800, 2399], [32, 35, 37]):
         spoiled = b.copy()
         spoiled[k, col] = special
         assert_array_equal(multiply_twice(a, fb.pack(spoiled))[0], wide(spoiled).sum(0))

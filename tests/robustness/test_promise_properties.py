@@ -226,6 +226,17 @@ def test_narrow_matrices_take_their_order_from_the_stated_depth_on(n):
 
 
 @needs_an_exact_set
+@pytest.mark.parametrize("n", [2, 3, *range(10, 24)])
+def test_float32_takes_that_order_with_more_columns_and_in_the_stated_pieces(rng, n):
+    for k in (255, 256, 2063, 2064):
+        a, b = rng.standard_normal((5, k), np.float32), rng.standard_normal((k, n), np.float32)
+        expected = product_in_order(a, b, None, None)
+        for name in EXACT_SETS:
+            fb.set_isa(name)
+            assert_same_bits(a @ fb.pack(b), expected)
+
+
+@needs_an_exact_set
 @pytest.mark.parametrize("block", [(32, 1), (32, 24), (96, 16), (128, 128), (288, 5), (512, 1)], ids=str)
 @pytest.mark.parametrize(("n", "k"), [(1100, 290), (150, 2048), (83, 4400)])
 def test_blocks_keep_that_order_when_a_few_rows_take_many_chunks_at_once(block, n, k):

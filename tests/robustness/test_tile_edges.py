@@ -58,12 +58,12 @@ def test_every_small_shape_fills_out_and_nothing_around_it(isa, rng, kind):
 def test_shapes_around_the_larger_blocks_fill_out_and_nothing_around_it(isa, rng, kind):
     factors = itertools.islice(itertools.cycle(ALPHAS_AND_BETAS), WEIGHT_KINDS.index(kind), None)
     shapes = [
-        *((m, 17, 261) for m in around(12, 16, 18, 24, 30, 36, 40, 48, 252, 504)),
+        *((m, 23, 261) for m in around(12, 16, 18, 24, 30, 36, 40, 48, 252, 504)),
         *((7, n, k) for n in around(48, 128, 256, 1024) for k in (3, 65)),
         *((m, n, 37) for n in around(128, 208, 1024, 1136) for m in (1, 2)),
-        *((m, 17, k) for k in around(64, 128, 512, 1024) for m in (1, 130)),
+        *((m, 23, k) for k in around(64, 128, 512, 1024) for m in (1, 130)),
         *((130, 33, k) for k in around(768, 1024)),
-        *((m, n, k) for k in around(2048, 4096) for m, n in [(2, 17), (5, 3)]),
+        *((m, n, k) for k in around(2048, 4096) for m, n in [(2, 23), (5, 3)]),
         *((5, n, k) for n in range(1, 10) for k in around(16 * n)),
     ]
     for m, n, k in shapes:
