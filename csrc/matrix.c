@@ -35,7 +35,7 @@ int64_t fb_matrix_bytes(const fb_matrix *matrix) {
 static bool suits_narrow_layout(const fb_matrix *matrix) {
     static const int least_k[] = {0, 16, 16, 32, 64, 80, 96, 112, 128};
     const int64_t n = matrix->n;
-    if (fb_scales_each_weight(matrix) || n == FB_PANEL - 1 || n == FB_PANEL ||
+    if (fb_scales_each_weight(matrix) || (n >= FB_PANEL - 2 && n <= FB_PANEL) ||
         n > (matrix->type == FB_FLOAT32 ? FB_MOST_NARROW_FLOAT_COLUMNS : FB_MOST_NARROW_COLUMNS))
         return false;
     return matrix->k >= (n <= 8 ? least_k[n] : FB_CHUNK);

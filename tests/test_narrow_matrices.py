@@ -22,7 +22,7 @@ from reference import (
     wide,
 )
 
-WIDTHS, FLOAT32_WIDTHS = [1, 2, 3, 4, 7, 10], [11, 14, 17, 22]
+WIDTHS, FLOAT32_WIDTHS = [1, 2, 3, 4, 7, 10], [11, 13, 17, 22]
 every_width = pytest.mark.parametrize("n", WIDTHS)
 every_type_and_width = pytest.mark.parametrize(
     ("name", "n"), [*itertools.product(STORAGE, WIDTHS), *(("float32", n) for n in FLOAT32_WIDTHS)]

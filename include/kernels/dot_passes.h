@@ -30,20 +30,17 @@ typedef struct {
     int depth, turns;
 } dot_pass;
 
-/* Wider tiles take one turn for each call. Compilers would set up more before their loop than it saves. */
-enum { MOST_LOOPING_RUNS = 4 };
-
 FB_INLINE void end_dot_turn(code_kind kind, dot_pass *p) {
     p->first_run = run_at(kind, p->first_run, p->run_step);
     p->few.data += p->few_step;
     p->sums += p->sums_step;
 }
 
-FB_INLINE void take_pass(code_kind kind, int count, const dot_pass *pass) {
+FB_INLINE void take_pass(code_kind kind, int count, bool loops, const dot_pass *pass) {
     if (count > DOT_WIDTH || (kind != AS_FLOAT32 && !WIDENS_RUNS))
         return;
     dot_pass p = *pass; /* a copy, which no store can alias */
-    for (int left = count > MOST_LOOPING_RUNS ? 1 : p.turns; left > 0; left--, end_dot_turn(kind, &p)) {
+    for (int left = loops ? p.turns : 1; left > 0; left--, end_dot_turn(kind, &p)) {
         const dot_runs a = {p.first_run, run_at(kind, p.first_run, p.runs.r1),
                             run_at(kind, p.first_run, p.runs.r2), run_at(kind, p.first_run, p.runs.r3)};
         dot_tile(kind, count, p.few, a, p.depth, p.ahead, p.at, p.sums);
@@ -51,20 +48,24 @@ FB_INLINE void take_pass(code_kind kind, int count, const dot_pass *pass) {
 }
 
 /* clang-format off */
-/* Inlined, each would pay for setting up the others. */
-#define DEFINE_PASS(kind, count) \
-    static FB_NEVER_INLINE void multiply_##kind##_dots_##count(const dot_pass *p) { take_pass(AS_##kind, count, p); }
-#define NAME_PASS(kind, count) multiply_##kind##_dots_##count,
-#define FOR_EACH_WIDTH(f, kind) f(kind, 1) f(kind, 2) f(kind, 3) f(kind, 4) f(kind, 5) f(kind, 6)
+/* Inlined, each would pay for setting up the others. Compilers also set up much before a loop, which only many
+ * brief turns repay. So there are functions for one turn, and for all. */
+#define DEFINE_PASS(kind, count, loops) \
+    static FB_NEVER_INLINE void multiply_##kind##_dots_##count##_##loops(const dot_pass *p) { \
+        take_pass(AS_##kind, count, loops, p); \
+    }
+#define NAME_PASS(kind, count, loops) [loops][count - 1] = multiply_##kind##_dots_##count##_##loops,
+#define FOR_EACH_PASS(f, kind) \
+    f(kind, 1, 1) f(kind, 2, 1) f(kind, 3, 1) f(kind, 4, 1) f(kind, 4, 0) f(kind, 5, 0) f(kind, 6, 0)
 
-FOR_EACH_WIDTH(DEFINE_PASS, FLOAT32)
-FOR_EACH_WIDTH(DEFINE_PASS, FLOAT16)
-FOR_EACH_WIDTH(DEFINE_PASS, BFLOAT16)
+FOR_EACH_PASS(DEFINE_PASS, FLOAT32)
+FOR_EACH_PASS(DEFINE_PASS, FLOAT16)
+FOR_EACH_PASS(DEFINE_PASS, BFLOAT16)
 
-static void (*const dot_passes[][6])(const dot_pass *) = {
-    [FB_FLOAT32] = {FOR_EACH_WIDTH(NAME_PASS, FLOAT32)},
-    [FB_FLOAT16] = {FOR_EACH_WIDTH(NAME_PASS, FLOAT16)},
-    [FB_BFLOAT16] = {FOR_EACH_WIDTH(NAME_PASS, BFLOAT16)},
+static void (*const dot_passes[][2][6])(const dot_pass *) = {
+    [FB_FLOAT32] = {FOR_EACH_PASS(NAME_PASS, FLOAT32)},
+    [FB_FLOAT16] = {FOR_EACH_PASS(NAME_PASS, FLOAT16)},
+    [FB_BFLOAT16] = {FOR_EACH_PASS(NAME_PASS, BFLOAT16)},
 };
 /* clang-format on */
 
@@ -85,16 +86,16 @@ FB_INLINE void take_passes(code_kind kind, const fb_dots *d, int passes, int run
             p->ahead.to_l1 = next + (uintptr_t)(pass * (p->depth / 16)) * p->ahead.pace;
         else if (next && passes > 1)
             p->ahead.to_l2 = next + (uintptr_t)(pass % 2 * p->runs.r1 * kind_size(kind));
-        const int calls = p->few.count > MOST_LOOPING_RUNS ? p->turns : 1;
-        for (int call = 0; call < calls; call++, end_dot_turn(kind, p))
-            dot_passes[d->type][p->few.count - 1](p);
+        const bool loops = p->few.count < 4 || (p->few.count == 4 && p->turns > 4);
+        for (int calls = loops ? 1 : p->turns; calls > 0; calls--, end_dot_turn(kind, p))
+            dot_passes[d->type][loops][p->few.count - 1](p);
     }
 }
 
 /* Several passes take as many runs at once as stay in L1. Runs of 16 bits are quicker to fetch again than
  * `few` is, so they need only stay in L2. */
 FB_INLINE void take_in_passes(code_kind kind, const fb_dots *d, int passes, int first, int end, dot_pass *p) {
-    const int at_once = turns_for(d, (kind == AS_FLOAT32 ? 2 : 64) * FB_CHUNK);
+    const int at_once = turns_for(d, (kind == AS_FLOAT32 ? (d->is_far ? 2 : 4) : 64) * FB_CHUNK);
     for (int run = first; run < end; run += at_once) {
         p->turns = (int)fb_min(at_once, end - run);
         for (int k = 0; k < d->depth; k += p->depth) {

@@ -108,6 +108,12 @@ FB_INLINE int trio_width(const fb_dots *piece, int left) {
     return left != 5 && (3 + piece->few.count) * piece->depth <= 33 * 1024 / 4 ? 4 : 2;
 }
 
+/* The longest pieces would flush L1, which is avoided where the runs lie end to end. */
+FB_INLINE uintptr_t trio_reach(const fb_dots *dots, int turns, int end) {
+    const uintptr_t bytes = bytes_to_later_piece(AS_FLOAT32, dots, turns, end);
+    return dots->many.stride == dots->depth && bytes > 2 * FAR_BYTES ? 2 * FAR_BYTES : bytes;
+}
+
 /* The runs of a trio lie far apart, so that each is a stream that the CPU prefetches. */
 static void add_trio_dots(const fb_dots *dots) {
     static void (*const tiles[])(const fb_dots *, const float *, dot_prefetch *) = {
@@ -124,7 +130,7 @@ static void add_trio_dots(const fb_dots *dots) {
             tile.depth = piece_depth(dots, k);
             tile.many.data = dots->many.data + run * dots->many.stride + k;
             if (dots->is_far)
-                ahead.to_l1 = bytes_to_later_piece(AS_FLOAT32, dots, turns, k + tile.depth);
+                ahead.to_l1 = trio_reach(dots, turns, k + tile.depth);
             for (int done = 0, width; done < dots->few.count; done += width) {
                 width = trio_width(&tile, dots->few.count - done);
                 tile.few.data = dots->few.data + done * dots->few.stride + k;

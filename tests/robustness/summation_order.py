@@ -9,7 +9,7 @@ from reference import block_sizes, expand, wide
 
 CHUNK, TUNED_BLOCK = 256, 32
 NARROW_FROM_DEPTH = {1: 16, 2: 16, 3: 32, 4: 64, 5: 80, 6: 96, 7: 112, 8: 128, 9: 256, 10: 256}
-NARROW_FLOAT32_FROM_DEPTH = NARROW_FROM_DEPTH | dict.fromkeys([*range(11, 15), *range(17, 23)], 256)
+NARROW_FLOAT32_FROM_DEPTH = NARROW_FROM_DEPTH | dict.fromkeys([*range(11, 14), *range(17, 23)], 256)
 
 
 def fma(x, y, z):
