@@ -95,7 +95,9 @@ static void aim_at_sums(const fb_worker *worker, const fb_slice *s, fb_prefetch 
 static void aim_stream(const fb_worker *worker, int64_t panel, int panels, int64_t k, int64_t end,
                        fb_prefetch *prefetch) {
     const uintptr_t here = (uintptr_t)fb_panel_at(worker->product->b, panel, k);
-    if (wants_second_stream(worker)) {
+    if (worker->slab.is_doubled) {
+        prefetch->address = here + (uintptr_t)(fb_cpu.bytes_in_flight * 3 / 4);
+    } else if (wants_second_stream(worker)) {
         prefetch->address = fb_next_slice(worker, panel, 1, end);
         prefetch->second_line = fb_ceil_div(end - k, FB_STEP) * prefetch->step / 2;
         prefetch->step /= 2;

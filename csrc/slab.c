@@ -69,6 +69,8 @@ static void point_at_rows(const fb_worker *worker, fb_slab *slab) {
  * entries. A tile's rows fit in an L1 of twelve ways, and then only L2 can be crowded. */
 static bool copying_pays(const fb_worker *worker, int rows) {
     const fb_product *product = worker->product;
+    if (worker->slab.is_doubled)
+        return rows > fb_cpu.l1_ways && worker->slab_uses > 128 && product->a.row_stride % 4096 == 0;
     if (fb_cpu.l1_ways >= 12)
         return rows > 64 && worker->slab_uses > 256 && product->a.row_stride % 16384 == 0;
     return rows > 4 && worker->slab_uses > (product->a.row_stride % 4096 ? 2048 : 128);
@@ -164,20 +166,22 @@ void fb_load_slab(fb_worker *worker, fb_window window) {
         return; /* this thread's last task had the same rows */
     slab->window = window;
     slab->has_headroom = false;
-    slab->is_plain = false;
+    slab->is_plain = slab->is_doubled = false;
     slab->is_dot = worker->takes_amx || fb_takes_dot(worker->set, worker->product);
     if (worker->takes_amx) {
         fb_load_pairs(worker, slab, FB_AMX_STEP, amx_suits_rows_in_place(worker->product, window.rows));
         return;
     }
+    const bool suits_plain =
+        (slab->is_dot ? fb_suits_plain_dots : fb_suits_plain_kernel)(worker, window.rows);
+    slab->is_doubled = fb_suits_doubled_tile(worker, window.rows, suits_plain);
+    slab->is_plain = suits_plain && !slab->is_doubled;
     if (slab->is_dot) {
-        slab->is_plain = fb_suits_plain_dots(worker, window.rows);
         slab->takes_quads = false;
         take_route(worker, slab, (fb_route){fb_formats[worker->product->b->type].dot, 0});
         fb_load_pairs(worker, slab, slab->is_plain ? 2 : FB_STEP, !copying_pays(worker, window.rows));
         return;
     }
-    slab->is_plain = fb_suits_plain_kernel(worker, window.rows);
     choose_quads(worker, slab);
     const bool wants_halves = !slab->is_plain && prefers_halves(worker, window.rows);
     if (slab->is_plain || wants_halves || !try_shift(worker, slab))

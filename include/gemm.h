@@ -78,6 +78,7 @@ typedef struct {
     bool has_headroom; /* `data` lacks FB_HEADROOM of the route's gain, and the scales make up for it */
     bool is_plain;     /* for the plain kernel, which needs no padding */
     bool takes_quads;  /* for the last columns, if it is plain */
+    bool is_doubled;   /* for one tile of more than FB_MAX_ROWS; never plain */
     bool is_dot;       /* `data` holds pairs of bfloat16 */
 } fb_slab;
 
@@ -102,12 +103,16 @@ FB_INLINE fb_decoder fb_dense_decoder(const fb_slab *slab) {
     return slab->is_dot ? FB_DECODE_DOT_BF16 : FB_DECODE_F32;
 }
 
+FB_INLINE fb_doubled_kernel fb_doubled_kernel_of(const fb_worker *worker) {
+    return worker->slab.is_dot ? worker->set->doubled_dots : worker->set->doubled;
+}
+
 /* Of the first tile. */
 FB_INLINE int fb_tile_panels(const fb_worker *worker, int rows) {
     const fb_slab *slab = &worker->slab;
     const fb_decoder decoder =
         slab->decoding == FB_BEFORE_TILES ? fb_dense_decoder(slab) : slab->route.decoder;
-    return worker->set->decoders[decoder].panels[rows];
+    return worker->set->decoders[decoder].panels[fb_min(rows, FB_MAX_ROWS)];
 }
 
 /* Whether each of several tiles should be as tall as a lone one, and decode the weights for itself. */
@@ -159,7 +164,9 @@ void fb_load_pairs(const fb_worker *worker, fb_slab *slab, int step, bool may_st
 bool fb_suits_pairing_in_tiles(const fb_product *product, int threads);
 bool fb_suits_plain_kernel(const fb_worker *worker, int rows);
 bool fb_suits_plain_dots(const fb_worker *worker, int rows);
-/* Whether it should take so many last columns of a slab that is for the tiles. */
+/* Whether a doubled tile should take the rows, given whether the plain kernel would. */
+bool fb_suits_doubled_tile(const fb_worker *worker, int rows, bool suits_plain);
+/* Whether the plain kernel should take so many last columns of a slab that is for the tiles. */
 bool fb_edge_suits_plain_kernel(const fb_worker *worker, int64_t cols);
 /* Hands such a slab over to it. */
 void fb_make_plain(fb_worker *worker);

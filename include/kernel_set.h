@@ -220,6 +220,12 @@ typedef struct {
     fb_plain_kernel *multiply, *multiply_blocks;
 } fb_plain_kernels;
 
+/* A lone tile of more than FB_MAX_ROWS, by dense weights without scales. */
+typedef struct {
+    fb_multiply_kernel *multiply;
+    int most_rows; /* 0 unless the set's tiles are wide */
+} fb_doubled_kernel;
+
 FB_INLINE void fb_skip_rows(fb_plain *p, int rows) {
     p->a += rows * p->a_stride;
     p->unpaired.address += rows * p->unpaired.stride;
@@ -338,6 +344,7 @@ struct fb_kernel_set {
     int tile_rows, tile_panels; /* of the tallest of several tiles, by dense weights */
     fb_decoder_kernels decoders[FB_DECODER_COUNT];
     fb_stack_kernel *multiply_stack, *multiply_dot_stack;
+    fb_doubled_kernel doubled, doubled_dots;
     fb_plain_kernels plain;
     fb_plain_kernels plain_dots;       /* for pairs of bfloat16; NULL in most sets */
     fb_plain_kernel *multiply_pairing; /* either of those, for rows that it makes into pairs itself */

@@ -47,6 +47,9 @@
 #ifdef HAS_LEAN_TILES
 #include "kernels/lean.h"
 #endif
+#ifdef SLIM_TILE_ROWS
+#include "kernels/doubled.h"
+#endif
 #include "kernels/plain.h"
 #include "kernels/plain_blocks.h"
 #endif
@@ -200,6 +203,7 @@ const fb_kernel_set SET = {
 #endif
 #ifdef HAS_MASKS
     .multiply_halved = multiply_halved,
+    .doubled = {multiply_doubled, MOST_DOUBLED_ROWS},
 #endif
 #endif
 #ifdef SPREADS
@@ -249,6 +253,7 @@ const fb_kernel_set SET = {
     .multiply_dot_stack = multiply_DOT_BF16_stack,
     .plain_dots = {multiply_plain, multiply_plain_blocks},
     .multiply_pairing = multiply_pairing,
+    .doubled_dots = {multiply_doubled, MOST_DOUBLED_ROWS},
     .make_pairs = make_pairs,
 #endif
     .quantize = quantize,
