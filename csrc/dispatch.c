@@ -51,6 +51,7 @@ static fb_kernel_set with_borrowed_kernels(fb_kernel_set set) {
         set.plain = lender->plain;
         set.multiply_quads = lender->multiply_quads;
         set.multiply_halved = lender->multiply_halved;
+        set.multiply_in_order = lender->multiply_in_order;
         memcpy(set.quad_rows, lender->quad_rows, sizeof set.quad_rows);
     }
     if (lender && fb_cpu.shifts_beat_tables) {

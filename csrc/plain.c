@@ -34,9 +34,20 @@ FB_INLINE bool suits_halved_edge(const fb_worker *worker, const fb_plain *p) {
            fb_edge_columns(worker->set, p->cols) > FB_PANEL;
 }
 
+/* See kernels/in_order.h. Each line loads its own weights, which pays only for long rows or a large result.
+ * Parts of such a result's rows are better swept. */
+FB_INLINE bool suits_storing_in_order(const fb_worker *worker, const fb_plain *p) {
+    const fb_matrix *b = worker->product->b;
+    return (b->k == 1 || b->k == 2) && (p->swept_rows ? p->cols == b->n : b->n >= 16 * FB_PANEL) &&
+           p->rows >= worker->set->tile_rows && !b->scales && !worker->slab.is_dot && fb_cpu.fetches_ahead &&
+           worker->set->multiply_in_order;
+}
+
 /* It may use `p` up. A task that ends or starts in mid-group can have an edge too wide for quads. */
 FB_INLINE void multiply(const fb_worker *worker, fb_plain *p) {
-    if (worker->slab.takes_quads && fb_edge_columns(worker->set, p->cols) <= 4 * FB_MOST_QUADS)
+    if (suits_storing_in_order(worker, p))
+        worker->set->multiply_in_order(p);
+    else if (worker->slab.takes_quads && fb_edge_columns(worker->set, p->cols) <= 4 * FB_MOST_QUADS)
         multiply_with_edge(worker->set, worker->set->multiply_quads, p);
     else if (suits_halved_edge(worker, p))
         multiply_with_edge(worker->set, worker->set->multiply_halved, p);

@@ -58,6 +58,7 @@
 #endif
 #if defined(HAS_MASKS) && !defined(HAS_TABLE)
 #include "kernels/halved.h"
+#include "kernels/in_order.h"
 #endif
 #ifdef HAS_SQUARES
 #include "kernels/squares.h"
@@ -203,6 +204,7 @@ const fb_kernel_set SET = {
 #endif
 #ifdef HAS_MASKS
     .multiply_halved = multiply_halved,
+    .multiply_in_order = multiply_in_order,
     .doubled = {multiply_doubled, MOST_DOUBLED_ROWS},
 #endif
 #endif

@@ -15,20 +15,20 @@ from reference import assert_same_bits, small_integers, wide
 @pytest.mark.parametrize("k", [1, 4, 7])
 def test_a_chain_that_underflows_to_minus_zero_gives_plus_zero(isa, k):
     """It is added to sums that start at +0, whichever kernel takes it."""
-    for m, n in itertools.product([1, 9, 40], [3, 16, 70]):
+    for m, n in itertools.product([1, 9, 40], [3, 16, 70, 260]):
         product = np.full((m, k), -(2.0**-100), np.float32) @ fb.pack(np.full((k, n), 2.0**-100, np.float32))
         assert_same_bits(product, np.zeros((m, n), np.float32))
 
 
 @pytest.mark.parametrize("k", [1, 7, 12, 40])
 def test_a_bias_of_minus_zero_leaves_that_plus_zero(isa, k):
-    for m, n in itertools.product([1, 9, 40], [20, 64, 70]):
+    for m, n in itertools.product([1, 9, 40], [20, 64, 70, 260]):
         a, packed = np.full((m, k), -(2.0**-100), np.float32), fb.pack(np.full((k, n), 2.0**-100, np.float32))
         assert_same_bits(fb.packed_gemm(a, packed, bias=np.full(n, -0.0)), np.zeros((m, n), np.float32))
 
 
 @pytest.mark.parametrize("name", ["float32", "bfloat16"])
-@pytest.mark.parametrize("k", [0, 1, 6, 8, 9, 37, 256, 257])
+@pytest.mark.parametrize("k", [0, 1, 2, 6, 8, 9, 37, 256, 257])
 def test_a_bias_alone_is_added_to_the_finished_sums(isa, rng, k, name):
     """Up to a K of 256, the kernels for small matrices add it themselves."""
     for n in (1, 3, 8, 12, 16, 21, 64, 67, 130, 1100):
@@ -56,3 +56,15 @@ def test_a_column_major_out_is_filled_and_nothing_around_it(isa, rng, kind, out_
             expected[1:-8, 1:-1] = (product[:m] + beta * wide(out)).astype(np.float32).astype(frame.dtype)
             fb.packed_gemm(a[:m], packed, beta=beta, bias=bias, out=out)
             assert_array_equal(wide(frame), wide(expected), err_msg=f"{m}x{n}x{k}")
+
+
+@pytest.mark.parametrize("k", [1, 2])
+def test_long_rows_of_a_tiny_k_fill_out_and_nothing_around_it(isa, rng, k):
+    """Zen 5 stores them one at a time."""
+    for m, n in [(6, 256), (7, 257), (50, 271), (9, 1025), (5000, 70)]:
+        a, b = small_integers(rng, (m, k)), small_integers(rng, (k, n))
+        frame = np.full((m + 2, n + 2), 7, np.float32)
+        expected = frame.copy()
+        expected[1:-1, 1:-1] = wide(a) @ wide(b)
+        fb.packed_gemm(a, fb.pack(b), out=frame[1:-1, 1:-1])
+        assert_array_equal(frame, expected, err_msg=f"{m}x{n}")

@@ -1,0 +1,35 @@
+/* The plain kernel for a K of one or two and no scales, a row at a time. Zen 5 takes a result's lines sooner
+ * in order than in several rows side by side. */
+
+FB_INLINE vec sum_of_panel(shallow_ending ending, int depth, int panel, const tile_sums *a,
+                           const fb_plain *p) {
+    tile_row c;
+    shallow_chains(false, depth, (const float *)(p->weights + panel * p->panel_stride), a, &c);
+    return shallow_sum(ending, c.p0, ending_operand(ending, p, panel));
+}
+
+FB_INLINE void rows_in_order(shallow_ending ending, int depth, fb_plain p) {
+    const int last = (p.cols - 1) / FB_PANEL;
+    for (; p.rows > 0; fb_skip_rows(&p, 1)) {
+        tile_sums a;
+        hold(true, depth, 1, p.a, 0, &a);
+        for (int panel = 0; panel < last; panel++)
+            vec_store(row_at(p.sums, 0, panel), sum_of_panel(ending, depth, panel, &a, &p));
+        store_columns(row_at(p.sums, 0, last), p.cols - last * FB_PANEL,
+                      sum_of_panel(ending, depth, last, &a, &p));
+    }
+}
+
+FB_INLINE void in_order(int depth, const fb_plain *p) {
+    if (p->has_bias)
+        rows_in_order(WITH_BIAS, depth, *p);
+    else
+        rows_in_order(AS_IT_IS, depth, *p);
+}
+
+static void multiply_in_order(const fb_plain *p) {
+    if (p->depth == 1)
+        in_order(1, p);
+    else
+        in_order(2, p);
+}
