@@ -34,6 +34,11 @@ FB_INLINE bool suits_halved_edge(const fb_worker *worker, const fb_plain *p) {
            fb_edge_columns(worker->set, p->cols) > FB_PANEL;
 }
 
+FB_INLINE bool suits_shuffled_edge(const fb_worker *worker, const fb_plain *p) {
+    return p->rows >= 2 * FB_SHUFFLED_TILE_ROWS && fb_edge_columns(worker->set, p->cols - 1) < FB_PANEL &&
+           !worker->slab.is_dot && fb_suits_shuffling(worker->set, worker->product);
+}
+
 /* See kernels/in_order.h. Each line loads its own weights, which pays only for long rows or a large result.
  * Parts of such a result's rows are better swept. */
 FB_INLINE bool suits_storing_in_order(const fb_worker *worker, const fb_plain *p) {
@@ -51,6 +56,8 @@ FB_INLINE void multiply(const fb_worker *worker, fb_plain *p) {
         multiply_with_edge(worker->set, worker->set->multiply_quads, p);
     else if (suits_halved_edge(worker, p))
         multiply_with_edge(worker->set, worker->set->multiply_halved, p);
+    else if (suits_shuffled_edge(worker, p))
+        multiply_with_edge(worker->set, worker->set->multiply_shuffled, p);
     else if (worker->pairs_in_tiles)
         worker->set->multiply_pairing(p);
     else

@@ -137,6 +137,13 @@ bool fb_edge_suits_plain_kernel(const fb_worker *worker, int64_t cols) {
            (!slab->is_dot && cols <= 4 * FB_MOST_QUADS && fb_quad_rows(worker->set, worker->product));
 }
 
+/* Long rows come from memory more slowly if so many are read at once. */
+bool fb_suits_shuffling(const fb_kernel_set *set, const fb_product *product) {
+    const int64_t k = product->b->k;
+    return fb_cpu.decodes_beside_fmas && set->multiply_shuffled && k >= 32 &&
+           (k <= 8 * FB_CHUNK || product->a.rows <= fb_div(4 * fb_cpu.l2_bytes, k));
+}
+
 /* A tile of quads comes back to each line of its rows four times, but L1 has too few ways for them if they
  * lie whole pages apart. That costs more than a few idle lanes, above all if the rows are not in L2. */
 static bool is_too_crowded(const fb_product *product, int quads) {

@@ -176,6 +176,9 @@ FB_INLINE int fb_edge_columns(const fb_kernel_set *set, int64_t cols) {
     return (int)(cols & (set->tile_panels * FB_PANEL - 1));
 }
 
+/* Whether a lone last panel goes to kernels/shuffled.h, given enough rows. */
+bool fb_suits_shuffling(const fb_kernel_set *set, const fb_product *product);
+
 /* The height of a tile of quads for those of a product, or 0 if panels suit them better. */
 int fb_quad_rows(const fb_kernel_set *set, const fb_product *product);
 

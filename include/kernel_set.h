@@ -11,6 +11,7 @@ enum {
     FB_WIDENING_ROWS = 4,
     FB_MOST_TWO_STREAM_ROWS = 4,
     FB_TWIN_ROWS = 3,
+    FB_SHUFFLED_TILE_ROWS = 12,
     FB_PEAK_ROWS = 4,
     FB_QUANTIZE_ROWS = 8,
     FB_SPREAD_PANELS = 4,
@@ -354,7 +355,8 @@ struct fb_kernel_set {
     int quad_rows[FB_MOST_QUADS + 1];
     /* Like multiply_quads, for one to three panels and up to half of another. NULL without masks. */
     void (*multiply_halved)(fb_plain *p);
-    fb_plain_kernel *multiply_in_order; /* for a K of 1 or 2 and no scales; NULL without masks */
+    void (*multiply_shuffled)(fb_plain *p); /* the same for one panel */
+    fb_plain_kernel *multiply_in_order;     /* for a K of 1 or 2 and no scales; NULL without masks */
     /* The plain kernel for one tile of three rows or more by FB_SPREAD_PANELS whole panels. It moves the
      * streams on. NULL unless the set's tiles are narrow, and it has been seen to gain. */
     void (*multiply_spread)(const fb_plain *plain, fb_streams *streams);

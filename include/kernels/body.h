@@ -59,6 +59,7 @@
 #if defined(HAS_MASKS) && !defined(HAS_TABLE)
 #include "kernels/halved.h"
 #include "kernels/in_order.h"
+#include "kernels/shuffled.h"
 #endif
 #ifdef HAS_SQUARES
 #include "kernels/squares.h"
@@ -204,6 +205,7 @@ const fb_kernel_set SET = {
 #endif
 #ifdef HAS_MASKS
     .multiply_halved = multiply_halved,
+    .multiply_shuffled = multiply_shuffled,
     .multiply_in_order = multiply_in_order,
     .doubled = {multiply_doubled, MOST_DOUBLED_ROWS},
 #endif
