@@ -52,7 +52,7 @@ class Loop(NamedTuple):
     def spills(self):
         """Stores, apart from those of staged halves, of widened or paired operands, and of finished sums."""
         stores = self.count(STORE)
-        if self.decoder in ("shallow", "plain", "column"):  # the first may be inlined in the second
+        if self.decoder in ("shallow", "plain", "column", "in_order"):  # the second may inline the first
             stores -= self.count(X86_STORE_OFF_THE_STACK)
         if self.decoder == "pairing" and self.count("prefetch"):
             stores -= 1

@@ -45,7 +45,6 @@ static fb_kernel_set with_borrowed_kernels(fb_kernel_set set) {
         set.decoders[FB_DECODE_F16] = lender->decoders[FB_DECODE_F16];
         set.decoders[FB_DECODE_BF16] = lender->decoders[FB_DECODE_BF16];
         set.multiply_stack = lender->multiply_stack;
-        set.doubled = lender->doubled;
         set.multiply_few_rows = lender->multiply_few_rows;
         set.add_dots = lender->add_dots;
         set.plain = lender->plain;

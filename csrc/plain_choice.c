@@ -1,4 +1,4 @@
-/* Whether the plain kernel, its quads, the tiles or a doubled one take a slab. All give the same bits. */
+/* Whether the plain kernel, its quads or the tiles take a slab. All give the same bits. */
 #include "cpu.h"
 #include "gemm.h"
 
@@ -115,15 +115,6 @@ bool fb_suits_plain_dots(const fb_worker *worker, int rows) {
     if (is_cold(worker))
         return b->k <= fb_max(rows / 2, 16) || 8 * b->n <= worker->product->a.rows;
     return b->k <= fb_min(4 * rows, FB_DOT_CHUNK) || 2 * b->n <= rows;
-}
-
-/* It has been timed only on a CPU that fetches ahead. There it beats the plain kernel from L3 too. */
-bool fb_suits_doubled_tile(const fb_worker *worker, int rows, bool suits_plain) {
-    const fb_matrix *b = worker->product->b;
-    if (rows <= FB_MAX_ROWS || rows > fb_doubled_kernel_of(worker).most_rows || !fb_cpu.fetches_ahead ||
-        b->type != (worker->slab.is_dot ? FB_BFLOAT16 : FB_FLOAT32))
-        return false;
-    return !suits_plain || (fb_weight_bytes(b) > fb_cpu.l2_bytes && b->k >= FB_CHUNK / 2);
 }
 
 /* A tile of one panel has too few sums, and may have idle lanes. The rows must not carry a gain, since

@@ -95,9 +95,7 @@ static void aim_at_sums(const fb_worker *worker, const fb_slice *s, fb_prefetch 
 static void aim_stream(const fb_worker *worker, int64_t panel, int panels, int64_t k, int64_t end,
                        fb_prefetch *prefetch) {
     const uintptr_t here = (uintptr_t)fb_panel_at(worker->product->b, panel, k);
-    if (worker->slab.is_doubled) {
-        prefetch->address = here + (uintptr_t)(fb_cpu.bytes_in_flight * 3 / 4);
-    } else if (wants_second_stream(worker)) {
+    if (wants_second_stream(worker)) {
         prefetch->address = fb_next_slice(worker, panel, 1, end);
         prefetch->second_line = fb_ceil_div(end - k, FB_STEP) * prefetch->step / 2;
         prefetch->step /= 2;
@@ -124,6 +122,10 @@ void fb_aim_prefetch(const fb_worker *worker, const fb_slice *s, int tiles, fb_p
     *prefetch = (fb_prefetch){.step = step_bytes,
                               .second_line = step_bytes / step_operands,
                               .panel_stride = (ptrdiff_t)b->panel_stride};
+    if (slab->doubled) {
+        fb_aim_doubled_prefetch(worker, s, prefetch);
+        return;
+    }
     if (fb_is_streaming(slab, tiles)) {
         aim_stream(worker, s->panel, s->panels, s->k, s->end, prefetch);
         return;

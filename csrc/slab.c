@@ -26,8 +26,9 @@ static void take_route(const fb_worker *worker, fb_slab *slab, fb_route route) {
     slab->decoding =
         fb_scales_each_weight(worker->product->b) || !kernels->multiply || (slab->is_plain && kernels->widen)
             ? FB_BEFORE_TILES
-        : slab->window.rows > most_rows_in_registers(worker->set, route.decoder) ? FB_BY_FIRST_TILE
-                                                                                 : FB_IN_REGISTERS;
+        : !slab->doubled && slab->window.rows > most_rows_in_registers(worker->set, route.decoder)
+            ? FB_BY_FIRST_TILE
+            : FB_IN_REGISTERS;
 }
 
 static const float *in_place(const fb_view *a, fb_window window) {
@@ -69,7 +70,7 @@ static void point_at_rows(const fb_worker *worker, fb_slab *slab) {
  * entries. A tile's rows fit in an L1 of twelve ways, and then only L2 can be crowded. */
 static bool copying_pays(const fb_worker *worker, int rows) {
     const fb_product *product = worker->product;
-    if (worker->slab.is_doubled)
+    if (worker->slab.doubled)
         return rows > fb_cpu.l1_ways && worker->slab_uses > 128 && product->a.row_stride % 4096 == 0;
     if (fb_cpu.l1_ways >= 12)
         return rows > 64 && worker->slab_uses > 256 && product->a.row_stride % 16384 == 0;
@@ -166,7 +167,8 @@ void fb_load_slab(fb_worker *worker, fb_window window) {
         return; /* this thread's last task had the same rows */
     slab->window = window;
     slab->has_headroom = false;
-    slab->is_plain = slab->is_doubled = false;
+    slab->is_plain = false;
+    slab->doubled = NULL;
     slab->is_dot = worker->takes_amx || fb_takes_dot(worker->set, worker->product);
     if (worker->takes_amx) {
         fb_load_pairs(worker, slab, FB_AMX_STEP, amx_suits_rows_in_place(worker->product, window.rows));
@@ -174,8 +176,8 @@ void fb_load_slab(fb_worker *worker, fb_window window) {
     }
     const bool suits_plain =
         (slab->is_dot ? fb_suits_plain_dots : fb_suits_plain_kernel)(worker, window.rows);
-    slab->is_doubled = fb_suits_doubled_tile(worker, window.rows, suits_plain);
-    slab->is_plain = suits_plain && !slab->is_doubled;
+    slab->doubled = fb_choose_doubled_tile(worker, suits_plain);
+    slab->is_plain = suits_plain && !slab->doubled;
     if (slab->is_dot) {
         slab->takes_quads = false;
         take_route(worker, slab, (fb_route){fb_formats[worker->product->b->type].dot, 0});
@@ -183,6 +185,11 @@ void fb_load_slab(fb_worker *worker, fb_window window) {
         return;
     }
     choose_quads(worker, slab);
+    if (slab->doubled && window.rows == 2 * FB_MAX_ROWS) {
+        take_route(worker, slab, fb_general_route(worker->set, worker->product->b->type));
+        fb_load_interleaved(worker, slab);
+        return;
+    }
     const bool wants_halves = !slab->is_plain && prefers_halves(worker, window.rows);
     if (slab->is_plain || wants_halves || !try_shift(worker, slab))
         take_general_route(worker, slab);

@@ -97,8 +97,8 @@ fb_multiply_kernel *fb_prepare_slice(const fb_worker *worker, int64_t panel, int
     tile->weights = fb_panel_at(b, panel, k);
     tile->panel_stride = (ptrdiff_t)b->panel_stride;
     tile->widened_by = FB_DECODE_NONE;
-    if (slab->is_doubled)
-        return fb_doubled_kernel_of(worker).multiply;
+    if (slab->doubled)
+        return slab->doubled;
     if (slab->decoding == FB_IN_REGISTERS)
         return slab->window.rows == 1 && worker->is_repeat ? kernels->multiply_cached_row : kernels->multiply;
 

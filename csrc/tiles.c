@@ -17,7 +17,7 @@ static int tallest_tile(const fb_worker *worker) {
 }
 
 fb_row_tiles fb_cut_rows(const fb_worker *worker) {
-    if (worker->slab.decoding == FB_IN_RELAY || worker->slab.is_doubled)
+    if (worker->slab.decoding == FB_IN_RELAY || worker->slab.doubled)
         return (fb_row_tiles){1, {worker->slab.window.rows}, {1}};
     const bool widens = worker->slab.decoding == FB_BY_FIRST_TILE;
     const int rows = worker->slab.window.rows - (widens ? FB_WIDENING_ROWS : 0);

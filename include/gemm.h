@@ -6,10 +6,10 @@
  *     slice   about a chunk of the group, or more if the tiles are few          (slice.c prepares it)
  *     tile    a few rows of the task by the slice; after the last, the epilogue (tiles.c, output.c)
  *
- * prefetch.c says what the tiles fetch meanwhile. Where plain_choice.c says so, plain.c takes their place.
- * spread.c and amx.c have groups and slices of their own, and narrow.c and narrow_decoding.c take matrices of
- * a few columns instead of all this. So does few_rows.c for a few rows by a few panels. None of these sizes
- * but the chunk's affects the result's bits. */
+ * prefetch.c says what the tiles fetch meanwhile. Where plain_choice.c says so, plain.c takes their place,
+ * and where doubled.c does, a single tile. * spread.c and amx.c have groups and slices of their own, and
+ * narrow.c and narrow_decoding.c take matrices of a few columns instead of all this. So does few_rows.c for a
+ * few rows by a few panels. None of these sizes but the chunk's affects the result's bits. */
 #ifndef FB_GEMM_H
 #define FB_GEMM_H
 
@@ -75,10 +75,10 @@ typedef struct {
     ptrdiff_t stride;
     fb_route route;
     fb_decoding decoding;
+    fb_multiply_kernel *doubled; /* NULL unless one tile takes more than FB_MAX_ROWS; never plain */
     bool has_headroom; /* `data` lacks FB_HEADROOM of the route's gain, and the scales make up for it */
     bool is_plain;     /* for the plain kernel, which needs no padding */
     bool takes_quads;  /* for the last columns, if it is plain */
-    bool is_doubled;   /* for one tile of more than FB_MAX_ROWS; never plain */
     bool is_dot;       /* `data` holds pairs of bfloat16 */
 } fb_slab;
 
@@ -101,10 +101,6 @@ FB_INLINE bool fb_has_wide_tiles(const fb_kernel_set *set) { return set->tile_pa
 
 FB_INLINE fb_decoder fb_dense_decoder(const fb_slab *slab) {
     return slab->is_dot ? FB_DECODE_DOT_BF16 : FB_DECODE_F32;
-}
-
-FB_INLINE fb_doubled_kernel fb_doubled_kernel_of(const fb_worker *worker) {
-    return worker->slab.is_dot ? worker->set->doubled_dots : worker->set->doubled;
 }
 
 /* Of the first tile. */
@@ -164,9 +160,7 @@ void fb_load_pairs(const fb_worker *worker, fb_slab *slab, int step, bool may_st
 bool fb_suits_pairing_in_tiles(const fb_product *product, int threads);
 bool fb_suits_plain_kernel(const fb_worker *worker, int rows);
 bool fb_suits_plain_dots(const fb_worker *worker, int rows);
-/* Whether a doubled tile should take the rows, given whether the plain kernel would. */
-bool fb_suits_doubled_tile(const fb_worker *worker, int rows, bool suits_plain);
-/* Whether the plain kernel should take so many last columns of a slab that is for the tiles. */
+/* Whether it should take so many last columns of a slab that is for the tiles. */
 bool fb_edge_suits_plain_kernel(const fb_worker *worker, int64_t cols);
 /* Hands such a slab over to it. */
 void fb_make_plain(fb_worker *worker);
@@ -275,6 +269,12 @@ void fb_aim_plain_prefetch(const fb_worker *worker, fb_plain *p);
 
 /* Multiplies all rows of a plain slab by a slice, given the first tile, and finishes them after the last. */
 void fb_multiply_plain(const fb_worker *worker, const fb_slice *slice, const fb_tile *tile);
+
+/* The slab's `doubled`, given whether it suits the plain kernel. */
+fb_multiply_kernel *fb_choose_doubled_tile(const fb_worker *worker, bool suits_plain);
+/* Sets the data of such a slab of sixteen rows. */
+void fb_load_interleaved(const fb_worker *worker, fb_slab *slab);
+void fb_aim_doubled_prefetch(const fb_worker *worker, const fb_slice *slice, fb_prefetch *prefetch);
 
 bool fb_suits_spreading(const fb_worker *worker, const fb_row_tiles *tiles);
 /* Multiplies the slab by so many groups of panels from `first` on, and finishes them after the last slab. */

@@ -164,6 +164,11 @@ typedef struct {
     /* For 8 rows or more but not 12, which it cuts into tiles itself. The slice starts a chunk, and each
      * chunk's float16 goes to `widened`. It prefetches from `prefetch.address` last. NULL in most sets. */
     fb_multiply_kernel *relay;
+    /* Lone tiles of more than FB_MAX_ROWS, without blocks of scales. Few decoders have them. For sixteen
+     * rows, `a` holds a step of each in turn, and the prefetch takes its `leap` in segments from `left` bytes
+     * on. */
+    fb_multiply_kernel *multiply_doubled, *multiply_sixteen;
+    int most_doubled_rows;
     int most_rows;      /* beyond this, decoding once into scratch beats decoding for each tile */
     int lone_tile_rows; /* up to this, one tile takes all rows, though it may be narrow */
     uint8_t panels[FB_MAX_ROWS + 1]; /* that a tile of each height takes at once */
@@ -220,12 +225,6 @@ typedef void fb_plain_kernel(const fb_plain *plain);
 typedef struct {
     fb_plain_kernel *multiply, *multiply_blocks;
 } fb_plain_kernels;
-
-/* A lone tile of more than FB_MAX_ROWS, by dense weights without scales. */
-typedef struct {
-    fb_multiply_kernel *multiply;
-    int most_rows; /* 0 unless the set's tiles are wide */
-} fb_doubled_kernel;
 
 FB_INLINE void fb_skip_rows(fb_plain *p, int rows) {
     p->a += rows * p->a_stride;
@@ -345,7 +344,6 @@ struct fb_kernel_set {
     int tile_rows, tile_panels; /* of the tallest of several tiles, by dense weights */
     fb_decoder_kernels decoders[FB_DECODER_COUNT];
     fb_stack_kernel *multiply_stack, *multiply_dot_stack;
-    fb_doubled_kernel doubled, doubled_dots;
     fb_plain_kernels plain;
     fb_plain_kernels plain_dots;       /* for pairs of bfloat16; NULL in most sets */
     fb_plain_kernel *multiply_pairing; /* either of those, for rows that it makes into pairs itself */

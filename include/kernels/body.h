@@ -49,6 +49,7 @@
 #endif
 #ifdef SLIM_TILE_ROWS
 #include "kernels/doubled.h"
+#include "kernels/sixteen.h"
 #endif
 #include "kernels/plain.h"
 #include "kernels/plain_blocks.h"
@@ -126,7 +127,8 @@
     .lone_tile_rows = LONE_TILE_ROWS(FB_DECODE_##name), .streams_to_l2 = STREAMS_TO_L2(FB_DECODE_##name),    \
     .panels = TILE_WIDTHS(FB_DECODE_##name)
 #define DECODING_TILES_OF(name) TILES_OF(name), .most_rows = MOST_ROWS_IN_REGISTERS(FB_DECODE_##name)
-#define DENSE_ROW(name) [FB_DECODE_##name] = {TILES_OF(name), .most_rows = INT32_MAX}
+#define DENSE_ROW(name, ...) [FB_DECODE_##name] = {TILES_OF(name), .most_rows = INT32_MAX, __VA_ARGS__}
+#define DOUBLED_TILE .multiply_doubled = multiply_doubled, .most_doubled_rows = MOST_DOUBLED_ROWS
 
 #define WIDENING_KERNELS(name) MULTIPLY_KERNEL(name) WIDEN_KERNEL(name) BOTH_KERNEL(name)
 #define WIDENING_KERNELS_OF(name)                                                                            \
@@ -207,7 +209,6 @@ const fb_kernel_set SET = {
     .multiply_halved = multiply_halved,
     .multiply_shuffled = multiply_shuffled,
     .multiply_in_order = multiply_in_order,
-    .doubled = {multiply_doubled, MOST_DOUBLED_ROWS},
 #endif
 #endif
 #ifdef SPREADS
@@ -229,10 +230,16 @@ const fb_kernel_set SET = {
     .tile_rows = TILE_ROWS,
     .tile_panels = TILE_PANELS(TILE_ROWS),
     .decoders = {
-#ifdef HAS_TABLE
+#if defined(HAS_DOT)
+        [FB_DECODE_TABLE] = {FP8_KERNELS_OF(TABLE), .multiply_sixteen = multiply_sixteen},
+#elif defined(HAS_TABLE)
         FP8_ROW(TABLE),
 #else
-        DENSE_ROW(F32),
+#ifdef SLIM_TILE_ROWS
+        DENSE_ROW(F32, DOUBLED_TILE, .multiply_sixteen = multiply_sixteen),
+#else
+        DENSE_ROW(F32, .most_doubled_rows = 0),
+#endif
         ROW(F16),
         ROW(BF16),
         RELAY_ROW(E4_HALF),
@@ -244,7 +251,7 @@ const fb_kernel_set SET = {
         SHIFT_ROW(E5_SHIFT),
 #endif
 #ifdef HAS_DOT
-        DENSE_ROW(DOT_BF16),
+        DENSE_ROW(DOT_BF16, DOUBLED_TILE),
         [FB_DECODE_DOT_TABLE] = {WIDENING_KERNELS_OF(DOT_TABLE)},
 #endif
     },
@@ -257,7 +264,6 @@ const fb_kernel_set SET = {
     .multiply_dot_stack = multiply_DOT_BF16_stack,
     .plain_dots = {multiply_plain, multiply_plain_blocks},
     .multiply_pairing = multiply_pairing,
-    .doubled_dots = {multiply_doubled, MOST_DOUBLED_ROWS},
     .make_pairs = make_pairs,
 #endif
     .quantize = quantize,

@@ -12,31 +12,49 @@ from placement import against_guard_page
 from reference import assert_same_bits, small_integers, wide
 
 ROWS = range(9, 17)
-both_precisions = pytest.mark.parametrize("name", ["float32", "bfloat16"])
+each_decoder = pytest.mark.parametrize("name", ["float32", "bfloat16", "float8_e4m3fn"])
 
 
 def multiply_cold(a, packed, **options):
     """Weights count as cached only if the last product had them."""
     fb.packed_gemm(np.ones(1), fb.pack(np.ones((1, 1))))
-    return fb.packed_gemm(a, packed, precision=packed.dtype.name, **options)
+    precision = "bfloat16" if packed.dtype.name == "bfloat16" else "float32"
+    return fb.packed_gemm(a, packed, precision=precision, **options)
 
 
-@both_precisions
-@pytest.mark.parametrize("n", [16, 32, 47, 100, 1100])
+@each_decoder
+@pytest.mark.parametrize("n", [16, 32, 47, 260, 1100])
 def test_every_number_of_rows_stays_within_a_and_out(isa, rng, name, n):
-    for k in (257, 1024, 12_000 if n <= 100 else 40):
-        b = small_integers(rng, (k, n))
-        packed = fb.pack(b, name)
+    for k in (257, 1024, 8301 if n <= 260 else 40):
+        b = small_integers(rng, (k, n), name)
+        packed, weights = fb.pack(b), wide(b)
         for m in ROWS:
             a = against_guard_page(small_integers(rng, (m, k)), "last")[:: (-1) ** m]
             out = against_guard_page(np.full((m, n), np.nan, np.float32), "last", writable=True)
-            assert_array_equal(multiply_cold(a, packed, out=out), wide(a) @ wide(b), err_msg=f"{m}x{k}")
+            assert_array_equal(multiply_cold(a, packed, out=out), wide(a) @ weights, err_msg=f"{m}x{k}")
 
 
-@both_precisions
+@each_decoder
 def test_rows_with_an_epilogue_give_the_bits_of_a_batch(isa, rng, name):
     a, packed = rng.standard_normal((40, 1100), np.float32), fb.pack(rng.standard_normal((1100, 300)), name)
-    options = {"alpha": 0.1, "bias": rng.standard_normal(300), "activation": "gelu", "out_dtype": name}
+    options = {"alpha": 0.1, "bias": rng.standard_normal(300), "activation": "gelu", "out_dtype": "float16"}
     batch = multiply_cold(a, packed, **options)
     for m, threads in itertools.product(ROWS, (1, 3)):
         assert_same_bits(multiply_cold(a[:m], packed, threads=threads, **options), batch[:m])
+
+
+@pytest.mark.parametrize("name", ["float32", "float8_e5m2"])
+@pytest.mark.parametrize("k", [257, 4096, 8192, 8195])
+def test_sixteen_rows_that_need_converting_give_the_bits_of_a_batch(isa, rng, name, k):
+    a, packed = rng.standard_normal((17, k)), fb.pack(rng.standard_normal((k, 520), np.float32), name)
+    batch = a @ packed
+    for threads in (1, 2):
+        assert_same_bits(fb.packed_gemm(a[:16], packed, threads=threads), batch[:16])
+
+
+def test_a_short_last_block_of_rows_that_are_paired_on_the_way(isa, rng):
+    """They have no slab of pairs, which such a tile would need."""
+    a, b = small_integers(rng, (156, 9000)), small_integers(rng, (9000, 64), "bfloat16")
+    packed, expected = fb.pack(b), wide(a) @ wide(b)
+    for m, threads in itertools.product([129, 132, 153, 156], [5, 8]):
+        assert_array_equal(multiply_cold(a[:m], packed, threads=threads), expected[:m])
