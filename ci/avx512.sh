@@ -20,7 +20,7 @@ python -m zipfile -e dist/*.whl installed
 # Without bfloat16 precision, amx_bf16 runs the kernels of avx512_vbmi.
 sets="amx_bf16 and (bfloat16 or recorded_bits or test_the_error_is_within or test_a_rows_bits)"
 if lacks avx512vl; then sets+=" or (avx512 and not avx512_vbmi)"; fi
-# avx512_bf16 has all of avx512_vbmi's source.
+# avx512_bf16 borrows avx512_vbmi's tiles, and has the rest of its source.
 if lacks avx512_bf16 || lacks avx512vbmi; then sets+=" or (avx512_vbmi and recorded_bits) or avx512_bf16"; fi
 PYTHONPATH=$PWD/installed python "${PYTEST[@]}" -k "$sets" "$ROOT/tests" "$@" | tee pytest.log
 grep -q "^kernel sets: amx_bf16, avx512_bf16, avx512_vbmi, avx512," pytest.log || fail "a set did not run"

@@ -102,7 +102,7 @@ copy_sources() {
 widest_sets() {
     local others=generic
     if grep -qsw avx512vl /proc/cpuinfo; then others="generic or avx2"; fi
-    if grep -qsw avx512_bf16 /proc/cpuinfo; then others+=" or avx512_vbmi"; fi # whose source it has too
+    if grep -qsw avx512_bf16 /proc/cpuinfo; then others+=" or avx512_vbmi"; fi # whose kernels it has too
     echo "not ($others) or recorded_bits"
 }
 

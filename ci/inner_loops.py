@@ -19,14 +19,14 @@ from setup import core_flags  # noqa: E402
 # Extensions also get Python's own flags. Those make signed overflow wrap, which changes what is spilled.
 CLANG = ["clang-19", "-c", "-fPIC", "-fwrapv", f"-I{ROOT}/include"]
 # The architecture, llvm-mca's model, and the FMAs that it starts in a cycle.
-# avx512_bf16 has all of avx512_vbmi.
 SETS = {
     "avx2": ("x86_64", "skylake", 2),
     "avx512": ("x86_64", "skylake-avx512", 2),
+    "avx512_vbmi": ("x86_64", "icelake-server", 2),
     "avx512_bf16": ("x86_64", "sapphirerapids", 2),
     "neon": ("aarch64", "neoverse-v2", 4),
 }
-BORROW_FLOAT32 = {"avx512_bf16"}
+BORROW_FLOAT32 = {"avx512_vbmi", "avx512_bf16"}
 
 MULTIPLY = re.compile(r"v(fmadd|dpbf16)|fmla")
 STORE = re.compile(r"vmov\w+\s+%[xyz]mm\d+, .*\(|st[rpu]\w*\s+[qds]\d")

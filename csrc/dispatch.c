@@ -39,6 +39,10 @@ static fb_kernel_set with_borrowed_kernels(fb_kernel_set set) {
         set.make_pairs = fb_set_avx512_bf16.make_pairs;
     }
 #endif
+#ifdef FB_X86
+    if (set.multiply_dot_stack)
+        set.decoders[FB_DECODE_TABLE] = fb_set_avx512_vbmi.decoders[FB_DECODE_TABLE];
+#endif
     const fb_kernel_set *lender = set.without_tables;
     if (lender) {
         set.decoders[FB_DECODE_F32] = lender->decoders[FB_DECODE_F32];

@@ -49,13 +49,14 @@
 #endif
 #ifdef SLIM_TILE_ROWS
 #include "kernels/doubled.h"
-#include "kernels/sixteen.h"
 #endif
 #include "kernels/plain.h"
 #include "kernels/plain_blocks.h"
 #endif
-#ifdef HAS_DOT
+#if defined(HAS_DOT)
 #include "kernels/pairing.h"
+#elif defined(SLIM_TILE_ROWS)
+#include "kernels/sixteen.h"
 #endif
 #if defined(HAS_MASKS) && !defined(HAS_TABLE)
 #include "kernels/halved.h"
@@ -169,7 +170,11 @@
 #endif
 
 /* clang-format off */
-#ifdef HAS_TABLE
+#if defined(HAS_DOT)
+MULTIPLY_KERNEL(DOT_BF16)
+STACK_KERNEL(DOT_BF16)
+WIDENING_KERNELS(DOT_TABLE)
+#elif defined(HAS_TABLE)
 FP8_KERNELS(TABLE)
 #else
 MULTIPLY_KERNEL(F32)
@@ -183,11 +188,6 @@ FP8_KERNELS(E5FNUZ_HALF)
 #ifdef HAS_SHIFT
 SHIFT_KERNELS(E4_SHIFT)
 SHIFT_KERNELS(E5_SHIFT)
-#endif
-#ifdef HAS_DOT
-MULTIPLY_KERNEL(DOT_BF16)
-STACK_KERNEL(DOT_BF16)
-WIDENING_KERNELS(DOT_TABLE)
 #endif
 
 const fb_kernel_set SET = {
@@ -231,9 +231,10 @@ const fb_kernel_set SET = {
     .tile_panels = TILE_PANELS(TILE_ROWS),
     .decoders = {
 #if defined(HAS_DOT)
-        [FB_DECODE_TABLE] = {FP8_KERNELS_OF(TABLE), .multiply_sixteen = multiply_sixteen},
+        DENSE_ROW(DOT_BF16, DOUBLED_TILE),
+        [FB_DECODE_DOT_TABLE] = {WIDENING_KERNELS_OF(DOT_TABLE)},
 #elif defined(HAS_TABLE)
-        FP8_ROW(TABLE),
+        [FB_DECODE_TABLE] = {FP8_KERNELS_OF(TABLE), .multiply_sixteen = multiply_sixteen},
 #else
 #ifdef SLIM_TILE_ROWS
         DENSE_ROW(F32, DOUBLED_TILE, .multiply_sixteen = multiply_sixteen),
@@ -249,10 +250,6 @@ const fb_kernel_set SET = {
 #ifdef HAS_SHIFT
         SHIFT_ROW(E4_SHIFT),
         SHIFT_ROW(E5_SHIFT),
-#endif
-#ifdef HAS_DOT
-        DENSE_ROW(DOT_BF16, DOUBLED_TILE),
-        [FB_DECODE_DOT_TABLE] = {WIDENING_KERNELS_OF(DOT_TABLE)},
 #endif
     },
     .finish = finish,
