@@ -39,13 +39,17 @@ FB_INLINE bool suits_shuffled_edge(const fb_worker *worker, const fb_plain *p) {
            !worker->slab.is_dot && fb_suits_shuffling(worker->set, worker->product);
 }
 
-/* See kernels/in_order.h. Each line loads its own weights, which pays only for long rows or a large result.
- * Parts of such a result's rows are better swept. */
+/* See kernels/in_order.h. Each line loads its own weights, which pays only for long rows or a large result,
+ * and least for narrow sets. Parts of a large result's rows are better swept. */
 FB_INLINE bool suits_storing_in_order(const fb_worker *worker, const fb_plain *p) {
     const fb_matrix *b = worker->product->b;
-    return (b->k == 1 || b->k == 2) && (p->swept_rows ? p->cols == b->n : b->n >= 16 * FB_PANEL) &&
-           p->rows >= worker->set->tile_rows && !b->scales && !worker->slab.is_dot && fb_cpu.fetches_ahead &&
-           worker->set->multiply_in_order;
+    if ((b->k != 1 && b->k != 2) || p->rows < worker->set->tile_rows || b->scales || worker->slab.is_dot ||
+        !fb_cpu.fetches_ahead || !worker->set->multiply_in_order)
+        return false;
+    const bool is_whole = b->n <= FB_MAX_GROUP * FB_PANEL, is_long = b->n >= 16 * FB_PANEL;
+    if (!fb_has_wide_tiles(worker->set))
+        return b->k == 1 && is_whole && is_long;
+    return p->swept_rows ? is_whole : is_long;
 }
 
 /* It may use `p` up. A task that ends or starts in mid-group can have an edge too wide for quads. */

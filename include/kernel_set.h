@@ -354,7 +354,7 @@ struct fb_kernel_set {
     /* Like multiply_quads, for one to three panels and up to half of another. NULL without masks. */
     void (*multiply_halved)(fb_plain *p);
     void (*multiply_shuffled)(fb_plain *p); /* the same for one panel */
-    fb_plain_kernel *multiply_in_order;     /* for a K of 1 or 2 and no scales; NULL without masks */
+    fb_plain_kernel *multiply_in_order;     /* for a K of 1 or 2 and no scales; NULL except on x86 */
     /* The plain kernel for one tile of three rows or more by FB_SPREAD_PANELS whole panels. It moves the
      * streams on. NULL unless the set's tiles are narrow, and it has been seen to gain. */
     void (*multiply_spread)(const fb_plain *plain, fb_streams *streams);

@@ -35,6 +35,8 @@
 #endif
 #ifdef MOST_SHALLOW_DEPTH
 #include "kernels/shallow.h"
+
+#include "kernels/in_order.h"
 #endif
 #ifdef QUAD_ROWS
 #include "kernels/column.h"
@@ -60,7 +62,6 @@
 #endif
 #if defined(HAS_MASKS) && !defined(HAS_TABLE)
 #include "kernels/halved.h"
-#include "kernels/in_order.h"
 #include "kernels/shuffled.h"
 #endif
 #ifdef HAS_SQUARES
@@ -201,6 +202,9 @@ const fb_kernel_set SET = {
 #ifndef ONLY_WIDENS
     .multiply_few_rows = multiply_few_rows,
 #endif
+#ifdef MOST_SHALLOW_DEPTH
+    .multiply_in_order = multiply_in_order,
+#endif
 #ifdef QUAD_ROWS
     .multiply_quads = multiply_quads,
     .quad_rows = {0, QUAD_ROWS(1), QUAD_ROWS(2), QUAD_ROWS(3), QUAD_ROWS(4), QUAD_ROWS(5), QUAD_ROWS(6)},
@@ -208,7 +212,6 @@ const fb_kernel_set SET = {
 #ifdef HAS_MASKS
     .multiply_halved = multiply_halved,
     .multiply_shuffled = multiply_shuffled,
-    .multiply_in_order = multiply_in_order,
 #endif
 #endif
 #ifdef SPREADS

@@ -9,13 +9,13 @@ FB_INLINE vec sum_of_panel(shallow_ending ending, int depth, int panel, const ti
 }
 
 FB_INLINE void rows_in_order(shallow_ending ending, int depth, fb_plain p) {
-    const int last = (p.cols - 1) / FB_PANEL;
+    const int last = (p.cols - 1) / FB_PANEL, last_cols = p.cols - last * FB_PANEL;
     for (; p.rows > 0; fb_skip_rows(&p, 1)) {
         tile_sums a;
         hold(true, depth, 1, p.a, 0, &a);
         for (int panel = 0; panel < last; panel++)
             vec_store(row_at(p.sums, 0, panel), sum_of_panel(ending, depth, panel, &a, &p));
-        store_columns(row_at(p.sums, 0, last), p.cols - last * FB_PANEL,
+        store_columns(row_at(p.sums, 0, last), last_cols > MOST_EDGE_COLS ? 0 : last_cols,
                       sum_of_panel(ending, depth, last, &a, &p));
     }
 }
