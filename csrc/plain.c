@@ -40,16 +40,15 @@ FB_INLINE bool suits_shuffled_edge(const fb_worker *worker, const fb_plain *p) {
 }
 
 /* See kernels/in_order.h. Each line loads its own weights, which pays only for long rows or a large result,
- * and least for narrow sets. Parts of a large result's rows are better swept. */
+ * and least for narrow sets. A large result's long rows are better swept. */
 FB_INLINE bool suits_storing_in_order(const fb_worker *worker, const fb_plain *p) {
     const fb_matrix *b = worker->product->b;
     if ((b->k != 1 && b->k != 2) || p->rows < worker->set->tile_rows || b->scales || worker->slab.is_dot ||
         !fb_cpu.fetches_ahead || !worker->set->multiply_in_order)
         return false;
-    const bool is_whole = b->n <= FB_MAX_GROUP * FB_PANEL, is_long = b->n >= 16 * FB_PANEL;
     if (!fb_has_wide_tiles(worker->set))
-        return b->k == 1 && is_whole && is_long;
-    return p->swept_rows ? is_whole : is_long;
+        return b->k == 1 && b->n >= 256 && b->n <= FB_MAX_GROUP * FB_PANEL;
+    return p->swept_rows ? b->n < 384 : b->n >= 256;
 }
 
 /* It may use `p` up. A task that ends or starts in mid-group can have an edge too wide for quads. */
