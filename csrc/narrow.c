@@ -93,6 +93,19 @@ static bool takes_16_bits_in_place(const fb_worker *worker, int rows, int cols) 
            suits_rows_in_fours(worker, rows, cols);
 }
 
+/* Even a CPU that fetches ahead needs help from L3 if one pass of wide tiles reads the rows in long runs. */
+FB_INLINE fb_reach reach_for(const fb_worker *worker, bool many_are_far) {
+    const fb_matrix *b = worker->product->b;
+    if (!fb_cpu.fetches_ahead)
+        return FB_REACH_NEAR;
+    if (many_are_far)
+        return FB_REACH_FAR;
+    const bool needs_help = b->n <= 6 && (b->n <= 2 || b->k <= fb_piece_depth(b)) && exceeds(worker, 2) &&
+                            b->k >= FB_CHUNK && fb_has_wide_tiles(worker->set) &&
+                            worker->product->a.type == FB_FLOAT32;
+    return needs_help ? FB_REACH_NEAR : FB_REACH_NONE;
+}
+
 FB_INLINE fb_dots describe_dots(const fb_worker *worker, fb_runs many, fb_runs few, int depth,
                                 bool many_are_far, float *sums) {
     return (fb_dots){.many = many,
@@ -102,9 +115,7 @@ FB_INLINE fb_dots describe_dots(const fb_worker *worker, fb_runs many, fb_runs f
                      .type = FB_FLOAT32,
                      .depth = depth,
                      .piece = fb_piece_depth(worker->product->b),
-                     .reach = !fb_cpu.fetches_ahead ? FB_REACH_NEAR
-                              : many_are_far        ? FB_REACH_FAR
-                                                    : FB_REACH_NONE,
+                     .reach = reach_for(worker, many_are_far),
                      .is_far = many_are_far};
 }
 
@@ -133,8 +144,18 @@ static void add_span(const fb_worker *worker, fb_window span, fb_runs columns, f
     }
 }
 
-/* Many rows take a piece at a time, so that its columns stay in L1. Fetching those from L2 would also hold up
- * a prefetch from memory. But rows come from memory faster whole, which counts for more with few columns. */
+/* Rows come from memory faster whole, which counts for more with few columns. Narrow tiles by a column or two
+ * feel that in a cache too. */
+static bool suits_whole_rows(const fb_worker *worker) {
+    const int64_t n = worker->product->b->n;
+    if (!fb_has_wide_tiles(worker->set))
+        return n <= 2 || (n <= 6 && exceeds(worker, 16));
+    return worker->product->a.type == FB_FLOAT32 ? n <= 2 && exceeds(worker, 24)
+                                                 : n <= 6 && exceeds(worker, 64);
+}
+
+/* Many rows mostly take a piece at a time, so that its columns stay in L1. Fetching those from L2 would also
+ * hold up a prefetch from memory. */
 static int span_depth(const fb_worker *worker, int rows) {
     const fb_view *a = &worker->product->a;
     const fb_matrix *b = worker->product->b;
@@ -145,7 +166,7 @@ static int span_depth(const fb_worker *worker, int rows) {
         return b->type == FB_FLOAT32 ? FB_LONGEST_DOTS : piece;
     if (b->type == FB_FLOAT32 && (rows <= MOST_FEW_ROWS || has_cold_columns(worker)))
         return 512 * FB_LONGEST_DOTS;
-    const bool takes_whole_rows = rows > MOST_FEW_ROWS && exceeds(worker, 16) && b->n <= 6;
+    const bool takes_whole_rows = rows > MOST_FEW_ROWS && suits_whole_rows(worker);
     return takes_whole_rows ? (int)fb_div(fb_div(WIDENED_FLOATS, b->n) - PADDING, piece) * piece : piece;
 }
 

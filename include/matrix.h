@@ -64,9 +64,9 @@ FB_INLINE int64_t fb_staggered(int64_t bytes) {
 /* The k of a narrow matrix whose lanes are added at once. So many of all its columns stay in L1. Changing it
  * changes the results' bits. */
 FB_INLINE int fb_piece_depth(const fb_matrix *matrix) {
-    return matrix->n <= 2                        ? FB_LONGEST_DOTS
-           : matrix->n <= FB_MOST_NARROW_COLUMNS ? FB_LONGEST_DOTS / 2
-                                                 : FB_LONGEST_DOTS / 4;
+    if (matrix->n <= 2 || matrix->n * matrix->k <= 7000)
+        return FB_LONGEST_DOTS;
+    return FB_LONGEST_DOTS / (matrix->n <= FB_MOST_NARROW_COLUMNS ? 2 : 4);
 }
 
 /* Makes the folded copy, if there is one, from the last panel. */

@@ -95,7 +95,7 @@ FB_INLINE void take_passes(code_kind kind, const fb_dots *d, int passes, int run
 /* Several passes take as many runs at once as stay in L1. Runs of 16 bits are quicker to fetch again than
  * `few` is, so they need only stay in L2. */
 FB_INLINE void take_in_passes(code_kind kind, const fb_dots *d, int passes, int first, int end, dot_pass *p) {
-    const int at_once = turns_for(d, (kind == AS_FLOAT32 ? (d->is_far ? 2 : 4) : 64) * FB_CHUNK);
+    const int at_once = turns_for(d, (kind == AS_FLOAT32 ? (d->is_far ? 2 : 3) : 64) * FB_CHUNK);
     for (int run = first; run < end; run += at_once) {
         p->turns = (int)fb_min(at_once, end - run);
         for (int k = 0; k < d->depth; k += p->depth) {

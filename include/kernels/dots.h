@@ -84,23 +84,24 @@ FB_INLINE void add_totals(const tile_row *c, dot_places at, float *sums) {
 FB_INLINE vec sum_to_quads(const tile_row *c) { return vec_sum_to_quads(c->p0, c->p1, c->p2, c->p3); }
 
 /* The same for up to four runs of `few`, whose sums lie side by side in rows that are `stride` apart. */
-FB_INLINE void add_in_quads(tile_row x, ptrdiff_t stride, float *sums) {
+FB_INLINE void add_in_quads(int lanes, tile_row x, ptrdiff_t stride, float *sums) {
     transpose_in_quads(&x);
     const vec totals = vec_add(vec_add(x.p0, x.p2), vec_add(x.p1, x.p3));
-    vec_store_quads(sums, stride, 4, vec_add(vec_load_quads(sums, stride, 4), totals));
+    vec_store_quads(sums, stride, lanes, vec_add(vec_load_quads(sums, stride, lanes), totals));
 }
 #endif
 
 FB_INLINE bool try_adding_in_quads(int count, fb_runs few, const tile_sums *c, dot_places at, float *sums) {
 #ifdef HAS_MASKS
-    if (count < 3 || few.sums_stride != 1 || !at.r1 || at.r3 != 3 * at.r1)
+    if (count < 2 || few.sums_stride != 1 || !at.r1 || at.r3 != 3 * at.r1)
         return false;
     const vec none = vec_splat(0);
-    add_in_quads((tile_row){sum_to_quads(&c->r0), sum_to_quads(&c->r1), sum_to_quads(&c->r2),
-                            count > 3 ? sum_to_quads(&c->r3) : none},
+    add_in_quads(count == 2 ? 2 : 4,
+                 (tile_row){sum_to_quads(&c->r0), sum_to_quads(&c->r1),
+                            count > 2 ? sum_to_quads(&c->r2) : none, count > 3 ? sum_to_quads(&c->r3) : none},
                  at.r1, sums);
     if (count > 4)
-        add_in_quads((tile_row){sum_to_quads(&c->r4), count > 5 ? sum_to_quads(&c->r5) : none, none, none},
+        add_in_quads(2, (tile_row){sum_to_quads(&c->r4), count > 5 ? sum_to_quads(&c->r5) : none, none, none},
                      at.r1, sums + 4);
     return true;
 #else
@@ -109,7 +110,7 @@ FB_INLINE bool try_adding_in_quads(int count, fb_runs few, const tile_sums *c, d
 #endif
 }
 
-enum { NEAR_BYTES = 512, FAR_BYTES = 2048 }; /* see fb_reach */
+enum { NEAR_BYTES = 1024, FAR_BYTES = 2048 }; /* see fb_reach */
 
 /* What a tile prefetches, in bytes beyond the start of each run: into L1 from `to_l1` on, at this `pace` for
  * each step. For the last FAR_BYTES, that jumps the `gap` to the next run. Unless `to_l2` is 0, the first and

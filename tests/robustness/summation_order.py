@@ -25,7 +25,8 @@ def fma(x, y, z):
 
 def narrow_product_in_order(a, weights):
     total = np.zeros((len(a), weights.shape[1]), np.float32)
-    piece = 2048 if weights.shape[1] <= 2 else 1024 if weights.shape[1] <= 10 else 512
+    n = weights.shape[1]
+    piece = 2048 if n <= 2 or weights.size <= 7000 else 1024 if n <= 10 else 512
     cuts = range(piece, len(weights) - 15, piece)
     for start, end in zip([0, *cuts], [*cuts, len(weights)], strict=True):
         chains = np.zeros((len(a), 16, weights.shape[1]), np.float32)
