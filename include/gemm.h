@@ -7,7 +7,7 @@
  *     tile    a few rows of the task by the slice; after the last, the epilogue (tiles.c, output.c)
  *
  * prefetch.c says what the tiles fetch meanwhile. Where plain_choice.c says so, plain.c takes their place,
- * and where doubled.c does, a single tile. * spread.c and amx.c have groups and slices of their own, and
+ * and where doubled.c does, a single tile. spread.c and amx.c have groups and slices of their own, and
  * narrow.c and narrow_decoding.c take matrices of a few columns instead of all this. So does few_rows.c for a
  * few rows by a few panels. None of these sizes but the chunk's affects the result's bits. */
 #ifndef FB_GEMM_H

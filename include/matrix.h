@@ -61,8 +61,8 @@ FB_INLINE int64_t fb_staggered(int64_t bytes) {
     return (lines - (spare && lines % 2 == 0)) * FB_LINE;
 }
 
-/* The k of a narrow matrix whose lanes are added at once. So many of all its columns stay in L1. Changing it
- * changes the results' bits. */
+/* The k of a narrow matrix whose lanes are added at once. So many of all its columns stay in L1, unless they
+ * are one or two. Changing it changes the results' bits. */
 FB_INLINE int fb_piece_depth(const fb_matrix *matrix) {
     if (matrix->n <= 2 || matrix->n * matrix->k <= 7000)
         return FB_LONGEST_DOTS;

@@ -170,3 +170,15 @@ def test_activations_from_memory(isa, rng):
     for n in (11, 16, 20, 28, 32, 47, 49, 64):
         packed, weights = exact_weights(rng, (275, n), KINDS[n in (11, 20)])  # in float32, those are narrow
         assert_array_equal(a @ packed, a @ weights.astype(np.float32), err_msg=str(n))
+
+
+@some_kinds
+@pytest.mark.parametrize("n", [15, 16, 78])
+def test_a_lone_panel_takes_every_rest_of_its_rows_once(isa, rng, kind, n):
+    """Zen 5 takes twelve rows at a time, and nine to eleven in a tile whose parts overlap."""
+    for k in (35, 300):
+        packed, weights = exact_weights(rng, (k, n), kind)
+        for m in range(24, 37):
+            a = against_guard_page(small_integers(rng, (m, k)), "last")
+            out = against_guard_page(np.full((m, n), np.nan, np.float32), "last", writable=True)
+            assert_array_equal(fb.packed_gemm(a, packed, out=out), wide(a) @ weights, err_msg=f"{m}x{k}")

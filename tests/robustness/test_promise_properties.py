@@ -228,7 +228,7 @@ def test_narrow_matrices_take_their_order_from_the_stated_depth_on(n):
 @needs_an_exact_set
 @pytest.mark.parametrize("n", [2, 3, *range(10, 24)])
 def test_float32_takes_that_order_with_more_columns_and_in_the_stated_pieces(rng, n):
-    for k in (255, 256, 2063, 2064):
+    for k in (255, 256, 7000 // n, 7000 // n + 1, 2063, 2064):
         a, b = rng.standard_normal((5, k), np.float32), rng.standard_normal((k, n), np.float32)
         expected = product_in_order(a, b, None, None)
         for name in EXACT_SETS:
