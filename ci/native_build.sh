@@ -50,7 +50,8 @@ build_extension() {
     runnable=$(runnable_sets)
     sets=$(printf '%s\n' "${FBGEMM_CI_SET:-$(tail -n 2 <<<"$runnable" | head -n 1)}" generic | uniq)
     # These borrow kernels.
-    [[ $sets != amx_* ]] || sets+=$'\navx512_bf16\navx512_vbmi'
+    [[ $sets != amx_* ]] || sets+=$'\navx512_bf16'
+    [[ $sets != *avx512_bf16* ]] || sets+=$'\navx512_vbmi'
     [[ $sets != *avx512_* ]] || sets+=$'\navx512'
     for name in $runnable; do
         grep -qx "$name" <<<"$sets" || sed -i "/{&fb_set_$name,/d" csrc/dispatch.c
