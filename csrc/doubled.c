@@ -3,9 +3,7 @@
 #include "cpu.h"
 #include "gemm.h"
 
-enum { SIXTEEN = 16 };
-
-typedef char a_chunk_of_rows_fits[SIXTEEN * FB_CHUNK <= FB_TILE_FLOATS ? 1 : -1];
+typedef char a_chunk_of_rows_fits[FB_INTERLEAVED_ROWS * FB_CHUNK <= FB_TILE_FLOATS ? 1 : -1];
 
 /* Interleaving the rows takes a third as long as multiplying them by a panel. With few columns, that pays
  * only if other tiles would spend much of their time waiting for their first slice. */
@@ -19,21 +17,21 @@ static bool interleaving_pays(const fb_worker *worker) {
 fb_multiply_kernel *fb_choose_doubled_tile(const fb_worker *worker, bool suits_plain) {
     const fb_matrix *b = worker->product->b;
     const int rows = worker->slab.window.rows;
-    if (rows <= FB_MAX_ROWS || rows > SIXTEEN || !fb_cpu.fetches_ahead || b->grid_rows > 1 ||
+    if (rows <= FB_MAX_ROWS || rows > FB_INTERLEAVED_ROWS || !fb_cpu.fetches_ahead || b->grid_rows > 1 ||
         worker->pairs_in_tiles ||
         (suits_plain && (fb_weight_bytes(b) <= fb_cpu.l2_bytes || b->k < FB_CHUNK / 2)))
         return NULL;
     const fb_decoder decoder =
         worker->slab.is_dot ? fb_formats[b->type].dot : fb_general_route(worker->set, b->type).decoder;
     const fb_decoder_kernels *kernels = &worker->set->decoders[decoder];
-    if (rows == SIXTEEN)
+    if (rows == FB_INTERLEAVED_ROWS)
         return interleaving_pays(worker) ? kernels->multiply_sixteen : NULL;
     return rows <= kernels->most_doubled_rows ? kernels->multiply_doubled : NULL;
 }
 
 static float *interleave(const float *rows, ptrdiff_t stride, int depth, float *target) {
     for (int k = 0; k < depth; k += FB_STEP)
-        for (int row = 0; row < SIXTEEN; row++, target += FB_STEP)
+        for (int row = 0; row < FB_INTERLEAVED_ROWS; row++, target += FB_STEP)
             memcpy(target, rows + row * stride + k, FB_STEP * sizeof *target);
     return target;
 }
@@ -45,7 +43,7 @@ void fb_load_interleaved(const fb_worker *worker, fb_slab *slab) {
     slab->data = target;
     slab->stride = FB_STEP;
     for (int done = 0; done < slab->window.cols; done += FB_CHUNK) {
-        const fb_window part = {slab->window.row, slab->window.col + done, SIXTEEN,
+        const fb_window part = {slab->window.row, slab->window.col + done, FB_INTERLEAVED_ROWS,
                                 (int)fb_min(slab->window.cols - done, FB_CHUNK)};
         if (fb_view_has_float_rows(a) && part.cols % FB_STEP == 0) {
             target = interleave((const float *)fb_view_at(a, part.row, part.col),
@@ -53,7 +51,7 @@ void fb_load_interleaved(const fb_worker *worker, fb_slab *slab) {
             continue;
         }
         for (int col = part.cols; col % FB_STEP; col++)
-            for (int row = 0; row < SIXTEEN; row++)
+            for (int row = 0; row < FB_INTERLEAVED_ROWS; row++)
                 converted[row * FB_CHUNK + col] = -0.0f;
         fb_read_window(worker->set, a, part, FB_READ_NEAREST, converted, FB_CHUNK);
         target = interleave(converted, FB_CHUNK, part.cols, target);
@@ -65,7 +63,7 @@ void fb_load_interleaved(const fb_worker *worker, fb_slab *slab) {
 void fb_aim_doubled_prefetch(const fb_worker *worker, const fb_slice *s, fb_prefetch *prefetch) {
     const fb_matrix *b = worker->product->b;
     const uintptr_t here = (uintptr_t)fb_panel_at(b, s->panel, s->k);
-    if (worker->slab.window.rows < SIXTEEN) {
+    if (worker->slab.window.rows < FB_INTERLEAVED_ROWS) {
         prefetch->address = here + (uintptr_t)(fb_cpu.bytes_in_flight * 3 / 4);
         return;
     }

@@ -65,8 +65,10 @@ static int tile_height(const fb_kernel_set *set, const fb_product *product) {
     const fb_matrix *b = product->b;
     const int quad_rows = b->is_narrow || b->n > 4 * FB_MOST_QUADS ? 0 : fb_quad_rows(set, product);
     const bool is_lone_panel = !b->is_narrow && b->n <= FB_PANEL && !fb_takes_dot(set, product);
-    if (quad_rows || !is_lone_panel)
-        return quad_rows ? quad_rows : set->tile_rows;
+    if (quad_rows)
+        return quad_rows;
+    if (!is_lone_panel)
+        return set->tile_rows;
     return fb_suits_shuffling(set, product)
                ? FB_SHUFFLED_TILE_ROWS
                : (int)fb_max(set->decoders[FB_DECODE_F32].lone_tile_rows, set->tile_rows);

@@ -185,7 +185,7 @@ void fb_load_slab(fb_worker *worker, fb_window window) {
         return;
     }
     choose_quads(worker, slab);
-    if (slab->doubled && window.rows == 2 * FB_MAX_ROWS) {
+    if (slab->doubled && window.rows == FB_INTERLEAVED_ROWS) {
         take_route(worker, slab, fb_general_route(worker->set, worker->product->b->type));
         fb_load_interleaved(worker, slab);
         return;

@@ -12,6 +12,7 @@ enum {
     FB_MOST_TWO_STREAM_ROWS = 4,
     FB_TWIN_ROWS = 3,
     FB_SHUFFLED_TILE_ROWS = 12,
+    FB_INTERLEAVED_ROWS = 16, /* see multiply_sixteen */
     FB_PEAK_ROWS = 4,
     FB_QUANTIZE_ROWS = 8,
     FB_SPREAD_PANELS = 4,

@@ -64,7 +64,8 @@ FB_INLINE int64_t fb_staggered(int64_t bytes) {
 /* The k of a narrow matrix whose lanes are added at once. So many of all its columns stay in L1, unless they
  * are one or two. Changing it changes the results' bits. */
 FB_INLINE int fb_piece_depth(const fb_matrix *matrix) {
-    if (matrix->n <= 2 || matrix->n * matrix->k <= 7000)
+    enum { MOST_WEIGHTS_IN_L1 = 7000 };
+    if (matrix->n <= 2 || matrix->n * matrix->k <= MOST_WEIGHTS_IN_L1)
         return FB_LONGEST_DOTS;
     return FB_LONGEST_DOTS / (matrix->n <= FB_MOST_NARROW_COLUMNS ? 2 : 4);
 }

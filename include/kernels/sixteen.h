@@ -27,6 +27,7 @@ FB_INLINE void add_to_sixteen(int k, const float *a, const turn *s, sixteen_sums
 
 FB_INLINE void sixteen_tile(int panel, const fb_tile *tile) {
     const int step_bytes = FB_STEP * operand_bytes(SIXTEEN_DECODER);
+    const int step_floats = FB_INTERLEAVED_ROWS * FB_STEP;
     const decoding_aids aids = {.table = tile->table};
     const fb_prefetch *plan = &tile->prefetch;
     const uint8_t *start = tile->weights + panel * tile->panel_stride, *weights = start;
@@ -38,10 +39,10 @@ FB_INLINE void sixteen_tile(int panel, const fb_tile *tile) {
         sixteen_sums c;
         tile_clear(&c.first);
         c.middle = c.last = c.first;
-        for (const float *end = a + segment->steps * 16 * FB_STEP; a != end;
-             a += 16 * FB_STEP, weights += step_bytes) {
+        for (const float *end = a + segment->steps * step_floats; a != end;
+             a += step_floats, weights += step_bytes) {
             turn s;
-            turn_load(SIXTEEN_DECODER, 16, 0, weights, &aids, &s);
+            turn_load(SIXTEEN_DECODER, FB_INTERLEAVED_ROWS, 0, weights, &aids, &s);
             tile_prefetch(step_bytes / FB_LINE, (uintptr_t)weights + distance, FB_LINE);
             add_to_sixteen(0, a, &s, &c);
             add_to_sixteen(1, a, &s, &c);

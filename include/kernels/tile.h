@@ -24,7 +24,7 @@ typedef struct {
     tile_row r0, r1, r2, r3, r4, r5, r6, r7;
 } tile_sums;
 
-enum { MOST_TILE_SUMS = 24 }; /* in any set, with quads too */
+enum { MOST_TILE_SUMS = 24 }; /* that one tile_sums holds in any set, with quads too */
 
 typedef struct {
     turn p0, p1, p2, p3;
