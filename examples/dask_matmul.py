@@ -9,6 +9,7 @@ import fbgemm_py as fb
 
 def multiply(client: Client, rows: da.Array, weight: fb.PackedMatrix) -> da.Array:
     """Return `rows @ weight`, with the same bits as one call: a row never depends on its batch."""
+    client.amm.stop()  # for the whole cluster; it would drop all idle copies of the matrix but one
     remote_weight = client.scatter(weight, broadcast=True, hash=False)
     rows = rows.rechunk({1: -1})  # each task needs whole rows
     return rows.map_blocks(
