@@ -6,8 +6,8 @@ enum {
     SHORT_ROW = 32,
     RUN_AHEAD = 2048,
     CONVERTED_FLOATS = FB_WIDENED_SLICES * FB_SLICE_FLOATS,
-    FEWEST_PAIRING_ROWS = 64,
-    MOST_PAIRING_COLUMNS = FB_WIDENED_SLICES * FB_GROUP * FB_PANEL, /* which make one slice */
+    FEWEST_PAIRING_ROWS = 18, /* more than a doubled tile has */
+    LEAST_PAIRING_DEPTH = 96,
 };
 
 typedef char a_block_of_rows_fits[CONVERTED_FLOATS >= FB_MAX_BLOCK_ROWS * FB_CHUNK ? 1 : -1];
@@ -24,16 +24,22 @@ static bool has_direct_rows(const fb_view *a) {
            a->col_stride == fb_formats[a->type].size;
 }
 
-/* With few columns, making all pairs first takes about as long as multiplying them. The kernel that hides it
- * is slow to start a tile, and does not prefetch weights. Each thread takes all columns. */
-bool fb_suits_pairing_in_tiles(const fb_product *product, int threads) {
+/* The pairing kernel hides the making of pairs. But it is slow to start a tile, and does not prefetch
+ * weights. */
+static bool suits_pairing(const fb_product *product, int64_t rows, bool is_repeat) {
+    const fb_matrix *b = product->b;
+    const bool is_cached = is_repeat && fb_weight_bytes(b) <= fb_cpu.l2_bytes * fb_cpu.l3_share;
+    const int64_t fewest =
+        is_cached ? FEWEST_PAIRING_ROWS : 2 * fb_min(fb_max(b->n, 2 * FB_PANEL), FB_GROUP * FB_PANEL);
+    return rows >= fewest && has_direct_rows(&product->a);
+}
+
+bool fb_suits_pairing_in_tiles(const fb_product *product, bool is_repeat) {
     const fb_view *a = &product->a;
     const fb_matrix *b = product->b;
-    if (b->k < FB_CHUNK || b->n > MOST_PAIRING_COLUMNS || fb_weight_bytes(b) > 4 * fb_cpu.l2_bytes)
+    if (b->n > FB_GROUP * FB_PANEL || b->k < LEAST_PAIRING_DEPTH || (has_rows_of_pairs(a) && b->k % 2 == 0))
         return false;
-    const int64_t fewest = fb_max(FEWEST_PAIRING_ROWS, 2 * b->n);
-    return a->rows >= fewest * (b->n > FB_GROUP * FB_PANEL ? threads : 1) && has_direct_rows(a) &&
-           !(has_rows_of_pairs(a) && b->k % 2 == 0);
+    return suits_pairing(product, a->rows, is_repeat);
 }
 
 /* By way of floats, which take twice the room, and so a few chunks at a time. */
@@ -55,6 +61,7 @@ void fb_load_pairs(const fb_worker *worker, fb_slab *slab, int step, bool may_st
     if (worker->pairs_in_tiles) {
         slab->data = worker->scratch->slab;
         slab->stride = 0;
+        slab->lacks_pairs = true;
         return;
     }
     const bool is_whole = !(window.cols & (step - 1));
@@ -76,6 +83,11 @@ void fb_load_pairs(const fb_worker *worker, fb_slab *slab, int step, bool may_st
         convert_rows(worker, window, pairs.data, pairs.stride);
         return;
     }
+    /* A longer slab is taken a group at a time, so the first group can make its pairs. */
+    slab->lacks_pairs = !worker->takes_amx && window.cols > FB_CHUNK &&
+                        suits_pairing(worker->product, window.rows, worker->is_repeat);
+    if (slab->lacks_pairs)
+        return;
     const bool is_far = a->rows > fb_div(fb_cpu.l2_bytes / 4, a->cols);
     const uintptr_t ahead = !is_far ? 0 : is_one_run ? RUN_AHEAD : (uintptr_t)a->row_stride;
     worker->set->make_pairs(a->type, fb_view_at(a, window.row, window.col), (ptrdiff_t)a->row_stride,

@@ -61,7 +61,7 @@ FB_INLINE void multiply(const fb_worker *worker, fb_plain *p) {
         multiply_with_edge(worker->set, worker->set->multiply_halved, p);
     else if (suits_shuffled_edge(worker, p))
         multiply_with_edge(worker->set, worker->set->multiply_shuffled, p);
-    else if (worker->pairs_in_tiles)
+    else if (worker->slab.lacks_pairs)
         worker->set->multiply_pairing(p);
     else
         multiply_panels(worker->slab.is_dot ? &worker->set->plain_dots : &worker->set->plain, p);
@@ -150,11 +150,12 @@ FB_INLINE fb_plain describe_slice(const fb_worker *worker, const fb_slice *s, co
     const fb_view *a = &worker->product->a;
     const int depth = (int)(s->end - s->k), step = worker->slab.is_dot ? FB_STEP / 2 : FB_STEP;
     const bool has_blocks = tile->segment_count > 1;
-    const char *unpaired = worker->pairs_in_tiles ? fb_view_at(a, worker->slab.window.row, s->k) : NULL;
+    const char *unpaired = worker->slab.lacks_pairs ? fb_view_at(a, worker->slab.window.row, s->k) : NULL;
     return (fb_plain){
         .a = tile->a,
         .a_stride = tile->a_stride,
-        .unpaired = {(uintptr_t)unpaired, (ptrdiff_t)a->row_stride, a->type, depth, worker->scratch->slab},
+        .unpaired = {(uintptr_t)unpaired, (ptrdiff_t)a->row_stride, a->type, depth,
+                     worker->pairs_in_tiles ? worker->scratch->slab : NULL},
         .weights = tile->weights,
         .panel_stride = tile->panel_stride,
         .scales = tile->scales,

@@ -112,9 +112,10 @@ static bool alternating_pays(const fb_product *product, const fb_split *split) {
 }
 
 /* How many groups a task should take together, or 0 if it makes no difference. */
-static int64_t run_of_groups(const fb_matrix *b, const fb_plan *plan) {
-    const bool takes_runs = b->k <= MOST_WRITING_DEPTH || plan->pairs_in_tiles;
-    return takes_runs ? fb_min(fb_ceil_div(b->n, FB_GROUP * FB_PANEL), FB_MAX_GROUP / FB_GROUP) : 0;
+static int64_t run_of_groups(const fb_matrix *b) {
+    return b->k <= MOST_WRITING_DEPTH
+               ? fb_min(fb_ceil_div(b->n, FB_GROUP * FB_PANEL), FB_MAX_GROUP / FB_GROUP)
+               : 0;
 }
 
 static fb_cut cut_for(const fb_kernel_set *set, const fb_product *product, const fb_plan *plan,
@@ -127,7 +128,7 @@ static fb_cut cut_for(const fb_kernel_set *set, const fb_product *product, const
                   fewest_blocks = fb_ceil_div(rows, fb_div(most_rows, height) * height);
     if (threads == 1)
         return (fb_cut){fb_block_rows(rows, fewest_blocks, height, true), false};
-    const int64_t run = run_of_groups(b, plan);
+    const int64_t run = run_of_groups(b);
     return fb_find_even_cut(&(fb_cutting){
         .rows = rows,
         .fewest_blocks = fewest_blocks,
@@ -151,7 +152,7 @@ static void size_tasks(const fb_product *product, bool has_halves, int threads, 
     split->across = split->most_units = has_halves ? fb_ceil_div(b->n, FB_GROUP / 2 * FB_PANEL) : groups;
     split->units = fb_ceil_div(product->a.rows, plan->block_rows) * split->across;
     split->threads = (int)fb_min(threads, split->units);
-    split->least_units = fb_min(run_of_groups(b, plan), fb_div(split->units, split->threads));
+    split->least_units = fb_min(run_of_groups(b), fb_div(split->units, split->threads));
     plan->alternates = false;
     if (b->k > plan->slab_depth) { /* between slabs, the sums of a whole task wait in scratch */
         const int64_t fitting_groups = FB_SUMS_FLOATS / (FB_GROUP * FB_PANEL) / plan->block_rows;
@@ -173,7 +174,7 @@ void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int mo
     /* The slab gets half of L2; weights and sums stream through the rest. */
     const int64_t slab_floats = fb_min(fb_max(fb_cpu.l2_bytes / 8, 32 * 1024), FB_SLAB_FLOATS);
     const bool takes_dot = !takes_amx && fb_takes_dot(set, product);
-    plan->pairs_in_tiles = takes_dot && fb_suits_pairing_in_tiles(product, threads);
+    plan->pairs_in_tiles = takes_dot && fb_suits_pairing_in_tiles(product, is_repeat);
     const bool has_pairs = takes_amx || takes_dot;
     const int64_t most_rows = most_block_rows(b, product->a.rows, slab_floats, takes_dot, has_pairs);
     const fb_cut cut = cut_for(set, product, plan, most_rows, threads);

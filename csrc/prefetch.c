@@ -171,7 +171,7 @@ static bool has_far_rows(const fb_worker *worker) {
     const int64_t k = worker->product->b->k, n = worker->product->b->n;
     const bool is_wide = n > FB_GROUP * FB_PANEL;
     const fb_view *a = &worker->product->a;
-    if (worker->pairs_in_tiles) /* its prefetches into L1 reach far enough for L3 */
+    if (worker->slab.lacks_pairs) /* its prefetches into L1 reach far enough for L3 */
         return a->rows > fb_div(8 * fb_cpu.l2_bytes, k * a->col_stride);
     if (worker->slab.data == worker->scratch->slab || (is_wide && (!fb_cpu.fetches_ahead || k < SHORT_ROW)))
         return false;
@@ -208,7 +208,7 @@ void fb_aim_plain_prefetch(const fb_worker *worker, fb_plain *p) {
     p->prefetches_result = result_needs_prefetches(&worker->product->out);
     if (!p->is_far && sweeping_pays(worker, p))
         p->swept_rows = (int)fb_max(worker->set->tile_rows, fb_div(fb_cpu.bytes_in_flight / 16, p->cols));
-    if (p->is_far && !worker->pairs_in_tiles)
+    if (p->is_far && !worker->slab.lacks_pairs)
         p->is_lean = fb_cpu.fetches_ahead && p->is_first && p->depth >= SHORT_ROW && p->a_stride == p->depth;
     else
         p->is_lean = p->is_first && p->depth && (!p->prefetches_result || p->swept_rows);

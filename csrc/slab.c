@@ -168,6 +168,7 @@ void fb_load_slab(fb_worker *worker, fb_window window) {
     slab->window = window;
     slab->has_headroom = false;
     slab->is_plain = false;
+    slab->lacks_pairs = false;
     slab->doubled = NULL;
     slab->is_dot = worker->takes_amx || fb_takes_dot(worker->set, worker->product);
     if (worker->takes_amx) {

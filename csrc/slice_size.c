@@ -31,8 +31,6 @@ int fb_slice_panels(const fb_worker *worker, const fb_row_tiles *tiles) {
     const fb_matrix *b = worker->product->b;
     const bool copies_scales = b->block_n != 1 || worker->slab.has_headroom;
     const int64_t depth = b->k, scale_rows = copies_scales ? b->grid_rows : 1;
-    if (worker->pairs_in_tiles)
-        return (int)fb_ceil_div(b->n, FB_PANEL);
     /* Panels that are read whole lie end to end, and memory serves long streams best. */
     if (fb_is_streaming(&worker->slab, tiles->count) && depth == worker->slab.window.cols &&
         depth <= fb_slice_depth(worker, tiles))

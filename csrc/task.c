@@ -14,7 +14,7 @@ FB_INLINE void multiply_group(const fb_worker *worker, const fb_row_tiles *tiles
     } while (s.end < worker->slab.window.col + worker->slab.window.cols);
 }
 
-static void multiply_edge(const fb_worker *worker, const fb_row_tiles *tiles, fb_slice s) {
+static void multiply_plainly(const fb_worker *worker, const fb_row_tiles *tiles, fb_slice s) {
     fb_worker plain = *worker;
     fb_make_plain(&plain);
     multiply_group(&plain, tiles, s, fb_chunk_of(&plain.slab));
@@ -62,10 +62,12 @@ void fb_run_task(fb_worker *worker, const fb_plan *plan, fb_task task) {
             panels = panels_of_next_group(worker, width, last - panel);
             const fb_rows sums = fb_group_sums(worker, panel - first, width);
             const fb_slice s = {panel, (int)panels, slab_k, slab_k, sums};
-            if (s.panels <= 2 && fb_edge_suits_plain_kernel(worker, b->n - panel * FB_PANEL))
-                multiply_edge(worker, &tiles, s);
+            const bool is_edge = s.panels <= 2 && fb_edge_suits_plain_kernel(worker, b->n - panel * FB_PANEL);
+            if (is_edge || worker->slab.lacks_pairs)
+                multiply_plainly(worker, &tiles, s);
             else
                 multiply_group(worker, &tiles, s, depth);
+            worker->slab.lacks_pairs = worker->pairs_in_tiles;
         }
     }
 }

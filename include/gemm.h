@@ -38,7 +38,7 @@ typedef struct {
     int block_rows, unit_panels;
     int slab_depth;
     bool takes_amx;
-    bool pairs_in_tiles; /* the dot kernel reads `a` in place, though it is not pairs; a slab has all of K */
+    bool pairs_in_tiles; /* there is one group, so pairs are not kept, and a slab has all of K */
     bool is_brief;
     bool alternates; /* it takes the units in the opposite order to the last time */
 } fb_plan;
@@ -80,6 +80,7 @@ typedef struct {
     bool is_plain;     /* for the plain kernel, which needs no padding */
     bool takes_quads;  /* for the last columns, if it is plain */
     bool is_dot;       /* `data` holds pairs of bfloat16 */
+    bool lacks_pairs;  /* until the pairing kernel has taken it through a group */
 } fb_slab;
 
 FB_INLINE int fb_chunk_of(const fb_slab *slab) { return slab->is_dot ? FB_DOT_CHUNK : FB_CHUNK; }
@@ -154,15 +155,15 @@ FB_INLINE ptrdiff_t fb_slab_stride(int floats) {
 }
 
 void fb_load_slab(fb_worker *worker, fb_window window);
-/* Sets the data of a dot slab, padded to a multiple of `step`. If they `may_stay`, rows that have the right
- * form are not copied. Nor are any that the tiles make into pairs. */
+/* Sets the data of a dot slab, padded to a multiple of `step`, or leaves that to the pairing kernel. If they
+ * `may_stay`, rows that have the right form are not copied. */
 void fb_load_pairs(const fb_worker *worker, fb_slab *slab, int step, bool may_stay);
-bool fb_suits_pairing_in_tiles(const fb_product *product, int threads);
+bool fb_suits_pairing_in_tiles(const fb_product *product, bool is_repeat);
 bool fb_suits_plain_kernel(const fb_worker *worker, int rows);
 bool fb_suits_plain_dots(const fb_worker *worker, int rows);
 /* Whether it should take so many last columns of a slab that is for the tiles. */
 bool fb_edge_suits_plain_kernel(const fb_worker *worker, int64_t cols);
-/* Hands such a slab over to it. */
+/* Hands a slab that is for the tiles over to it. */
 void fb_make_plain(fb_worker *worker);
 
 /* How many lie beyond the last whole tile. A tile's width is a power of two. */

@@ -189,7 +189,7 @@ typedef struct {
     ptrdiff_t stride; /* bytes */
     fb_type type;
     int cols;
-    float *pairs; /* scratch, for a chunk of FB_PANEL rows */
+    float *pairs; /* scratch, for a chunk of FB_PANEL rows; NULL if they go to `a`, and stay there */
 } fb_unpaired;
 
 /* Up to a chunk of dense weights, for any number of rows: sums = fma(chain, scales, addend). It reads exactly
@@ -347,7 +347,7 @@ struct fb_kernel_set {
     fb_stack_kernel *multiply_stack, *multiply_dot_stack;
     fb_plain_kernels plain;
     fb_plain_kernels plain_dots;       /* for pairs of bfloat16; NULL in most sets */
-    fb_plain_kernel *multiply_pairing; /* either of those, for rows that it makes into pairs itself */
+    fb_plain_kernel *multiply_pairing; /* either of those for up to four panels; it makes the pairs itself */
     /* Either of `plain` for a few columns, in tiles of `quad_rows`, which is 0 for so many quads as it can't
      * take. It moves `p` on to the rows that are left. */
     void (*multiply_quads)(fb_plain *p);

@@ -1,5 +1,5 @@
-/* The plain dot kernel for rows that are not pairs yet. The first tile of each few makes them a little ahead
- * of its dot instructions, which hide that work, and leaves them in L1 for the others. */
+/* The plain dot kernel for rows that are not pairs yet. Each tile makes them a little ahead of its dot
+ * instructions, which hide that work. */
 
 enum {
     PAIRS_STRIDE = FB_DOT_CHUNK / 2 + FB_PANEL,
@@ -23,20 +23,20 @@ FB_INLINE void add_to_pair(int panels, tile_pair *t) {
 
 /* Makes the piece from `k` on and meanwhile adds most of the one before it, since a burst of misses would
  * hold the tile up. */
-FB_INLINE void pair_piece(code_kind kind, int panels, int k, const fb_plain *p, float *pairs, tile_pair *t) {
+FB_INLINE void pair_piece(code_kind kind, int panels, int k, const fb_plain *p, fb_rows pairs, tile_pair *t) {
     const int size = kind_size(kind), cols = p->unpaired.cols, rows = panels > 1 ? TILE_ROWS : PAIRING_ROWS;
     const ptrdiff_t stride = p->unpaired.stride;
     const ptrdiff_t next = rows * stride; /* to the next tile's rows */
     const ptrdiff_t soon = PAIRING_LEAD * size + (k + PAIRING_LEAD < cols ? 0 : next - cols * size);
     const ptrdiff_t later = p->is_far ? next : 0;
     const char *source = (const char *)p->unpaired.address + k * size;
-    pairs += k / 2;
-    for (const float *end = pairs + rows * PAIRS_STRIDE; pairs != end;
-         pairs += PAIRS_STRIDE, source += stride) {
+    pairs.data += k / 2;
+    for (const float *end = row_at(pairs, rows, 0); pairs.data != end;
+         pairs.data += pairs.stride, source += stride) {
         tile_prefetch(size / 2, (uintptr_t)source + soon, FB_LINE);
         if (later)
             tile_prefetch_to_l2(size / 2, (uintptr_t)source + later, FB_LINE);
-        store_pairs(kind, source, PAIRING_PIECE, pairs);
+        store_pairs(kind, source, PAIRING_PIECE, pairs.data);
         if (k) {
             add_to_pair(panels, t);
             if (panels > 1)
@@ -45,12 +45,12 @@ FB_INLINE void pair_piece(code_kind kind, int panels, int k, const fb_plain *p, 
     }
 }
 
-static FB_NEVER_INLINE void pair_rest(const fb_unpaired *from, int rows, int k, float *pairs) {
+static FB_NEVER_INLINE void pair_rest(const fb_unpaired *from, int rows, int k, fb_rows pairs) {
     make_pairs(from->type, (const char *)from->address + k * fb_formats[from->type].size, from->stride, rows,
-               from->cols - k, 0, (fb_rows){pairs + k / 2, PAIRS_STRIDE});
+               from->cols - k, 0, (fb_rows){pairs.data + k / 2, pairs.stride});
 }
 
-FB_INLINE void pair_whole_piece(int panels, int k, const fb_plain *p, float *pairs, tile_pair *t) {
+FB_INLINE void pair_whole_piece(int panels, int k, const fb_plain *p, fb_rows pairs, tile_pair *t) {
     if (k + PAIRING_PIECE > p->unpaired.cols)
         return;
     if (p->unpaired.type == FB_FLOAT32)
@@ -72,11 +72,13 @@ FB_INLINE void end_pairing_tile(int panels, int row, const fb_plain *p, const bl
 }
 
 /* The rest beyond the last whole piece must be pairs already. Blocks end where pieces do. */
-FB_INLINE void pairing_tile(int panels, const fb_plain *p, float *pairs) {
+FB_INLINE void pairing_tile(int panels, const fb_plain *p, fb_rows pairs) {
+    if (panels == 1) /* it loads an activation for each dot, and keeps up only if that needs no index */
+        pairs.stride = PAIRS_STRIDE;
     tile_pair t;
     t.upper = t.lower = (cursor){
-        .a = pairs, .a_stride = PAIRS_STRIDE, .weights = p->weights, .weights_stride = p->panel_stride};
-    t.lower.a += TILE_ROWS * PAIRS_STRIDE;
+        .a = pairs.data, .a_stride = pairs.stride, .weights = p->weights, .weights_stride = p->panel_stride};
+    t.lower.a += TILE_ROWS * pairs.stride;
     tile_clear(&t.first);
     tile_clear(&t.second);
     vec room[MOST_TILE_SUMS];
@@ -91,7 +93,7 @@ FB_INLINE void pairing_tile(int panels, const fb_plain *p, float *pairs) {
         }
         k += PAIRING_PIECE / 2;
         pair_whole_piece(panels, 2 * k, p, pairs, &t);
-        for (const float *end = pairs + fb_min(k, p->depth); t.upper.a != end;)
+        for (const float *end = pairs.data + fb_min(k, p->depth); t.upper.a != end;)
             add_to_pair(panels, &t);
     }
     end_pairing_tile(panels, 0, p, &upper_blocks, &t.first);
@@ -99,23 +101,16 @@ FB_INLINE void pairing_tile(int panels, const fb_plain *p, float *pairs) {
         end_pairing_tile(panels, TILE_ROWS, p, &lower_blocks, &t.second);
 }
 
-/* Takes so many of the first rows, from this panel on. */
-static void multiply_paired(const fb_plain *p, int rows, int panel, const float *pairs) {
-    fb_plain rest = *p;
-    rest.a = pairs;
-    rest.a_stride = PAIRS_STRIDE;
-    rest.rows = rows;
-    rest.is_far = false;
-    fb_skip_panels(&rest, panel);
-    (p->block ? multiply_plain_blocks : multiply_plain)(&rest);
+FB_INLINE fb_rows room_for_pairs(const fb_plain *p) {
+    return p->unpaired.pairs ? (fb_rows){p->unpaired.pairs, PAIRS_STRIDE}
+                             : (fb_rows){(float *)p->a, p->a_stride};
 }
 
 static void multiply_pairing(const fb_plain *plain) {
-    float *pairs = plain->unpaired.pairs;
     fb_plain p = *plain;
-    const int rows = p.cols > FB_PANEL ? TILE_ROWS : PAIRING_ROWS;
-    const int panels = ends_in_five(p.cols) ? 3 : (int)fb_min(fb_ceil_div(p.cols, FB_PANEL), 4);
-    for (; p.rows >= rows; fb_skip_rows(&p, rows)) {
+    const int panels = (int)fb_ceil_div(p.cols, FB_PANEL), rows = panels > 1 ? TILE_ROWS : PAIRING_ROWS;
+    for (; p.rows >= rows && (panels > 1 || p.unpaired.pairs); fb_skip_rows(&p, rows)) {
+        const fb_rows pairs = room_for_pairs(&p);
         if (p.unpaired.cols % PAIRING_PIECE)
             pair_rest(&p.unpaired, rows, p.unpaired.cols & -PAIRING_PIECE, pairs);
         /* clang-format off */
@@ -126,11 +121,14 @@ static void multiply_pairing(const fb_plain *plain) {
         default: pairing_tile(4, &p, pairs); break;
         }
         /* clang-format on */
-        if (p.cols > panels * FB_PANEL)
-            multiply_paired(&p, rows, panels, pairs);
     }
-    if (p.rows) {
-        pair_rest(&p.unpaired, p.rows, 0, pairs);
-        multiply_paired(&p, p.rows, 0, pairs);
-    }
+    if (!p.rows)
+        return;
+    const fb_rows pairs = room_for_pairs(&p);
+    pair_rest(&p.unpaired, p.rows, 0, pairs);
+    fb_plain rest = p; /* `p` can then stay in registers */
+    rest.a = pairs.data;
+    rest.a_stride = pairs.stride;
+    rest.is_far = false;
+    (p.block ? multiply_plain_blocks : multiply_plain)(&rest);
 }
