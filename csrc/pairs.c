@@ -8,6 +8,7 @@ enum {
     CONVERTED_FLOATS = FB_WIDENED_SLICES * FB_SLICE_FLOATS,
     FEWEST_PAIRING_ROWS = 18, /* more than a doubled tile has */
     LEAST_PAIRING_DEPTH = 96,
+    LEAST_PAIRED_FLOATS = 5000,
 };
 
 typedef char a_block_of_rows_fits[CONVERTED_FLOATS >= FB_MAX_BLOCK_ROWS * FB_CHUNK ? 1 : -1];
@@ -39,7 +40,7 @@ bool fb_suits_pairing_in_tiles(const fb_product *product, bool is_repeat) {
     const fb_matrix *b = product->b;
     if (b->n > FB_GROUP * FB_PANEL || b->k < LEAST_PAIRING_DEPTH || (has_rows_of_pairs(a) && b->k % 2 == 0))
         return false;
-    return suits_pairing(product, a->rows, is_repeat);
+    return a->rows >= fb_div(LEAST_PAIRED_FLOATS, b->k) && suits_pairing(product, a->rows, is_repeat);
 }
 
 /* By way of floats, which take twice the room, and so a few chunks at a time. */

@@ -63,8 +63,10 @@ static int64_t most_block_rows(const fb_matrix *b, int64_t rows, int64_t slab_fl
 
 static int tile_height(const fb_kernel_set *set, const fb_product *product) {
     const fb_matrix *b = product->b;
+    if (b->n <= 2 * FB_PANEL && fb_takes_dot(set, product))
+        return b->n > FB_PANEL ? FB_MAX_ROWS : 2 * set->tile_rows;
     const int quad_rows = b->is_narrow || b->n > 4 * FB_MOST_QUADS ? 0 : fb_quad_rows(set, product);
-    const bool is_lone_panel = !b->is_narrow && b->n <= FB_PANEL && !fb_takes_dot(set, product);
+    const bool is_lone_panel = !b->is_narrow && b->n <= FB_PANEL;
     if (quad_rows)
         return quad_rows;
     if (!is_lone_panel)
@@ -121,9 +123,7 @@ static int64_t run_of_groups(const fb_matrix *b) {
 static fb_cut cut_for(const fb_kernel_set *set, const fb_product *product, const fb_plan *plan,
                       int64_t most_rows, int threads) {
     const fb_matrix *b = product->b;
-    const int height = plan->takes_amx        ? FB_AMX_ROWS
-                       : plan->pairs_in_tiles ? 2 * set->tile_rows
-                                              : tile_height(set, product);
+    const int height = plan->takes_amx ? FB_AMX_ROWS : tile_height(set, product);
     const int64_t rows = product->a.rows,
                   fewest_blocks = fb_ceil_div(rows, fb_div(most_rows, height) * height);
     if (threads == 1)

@@ -56,6 +56,7 @@
 #include "kernels/plain_blocks.h"
 #endif
 #if defined(HAS_DOT)
+#include "kernels/couples.h"
 #include "kernels/pairing.h"
 #elif defined(SLIM_TILE_ROWS)
 #include "kernels/sixteen.h"

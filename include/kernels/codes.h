@@ -81,7 +81,7 @@ FB_INLINE void store_16_bits(code_kind kind, const code_limits *limits, int coun
                              char *target) {
 #ifdef HAS_DOT
     if (kind == AS_BFLOAT16 && count == 2 && !lanes_that_bfloat16_alters(x[0], x[1])) {
-        vec_store_two_as_bfloat16(target, x[0], x[1]);
+        vec_store(target, vec_two_as_bfloat16(x[0], x[1]));
         return;
     }
 #endif

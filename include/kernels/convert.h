@@ -76,22 +76,19 @@ FB_INLINE void encode_as(code_kind kind, code_limits limits, const char *floats,
 
 #ifdef HAS_DOT
 /* Up to 32 elements of float32 or 16 bits, and -0 in place of the rest. */
-FB_INLINE void store_pairs(code_kind kind, const char *source, int count, float *target) {
-    if (kind == AS_BFLOAT16) {
-        vec_store(target, vec_load_first_16_bits(source, count));
-        return;
-    }
+FB_INLINE vec load_pairs(code_kind kind, const char *source, int count) {
+    if (kind == AS_BFLOAT16)
+        return vec_load_first_16_bits(source, count);
     if (kind == AS_FLOAT16) {
         uint16_t padded[32];
         if (count < 32) {
             vec_store(padded, vec_load_first_16_bits(source, count));
             source = (const char *)padded;
         }
-        vec_store_two_as_bfloat16(target, vec_load_float16(source), vec_load_float16(source + 32));
-        return;
+        return vec_two_as_bfloat16(vec_load_float16(source), vec_load_float16(source + 32));
     }
     const vec first = vec_load_first(source, (int)fb_min(count, 16));
-    vec_store_two_as_bfloat16(target, first,
+    return vec_two_as_bfloat16(first,
                               count > 16 ? vec_load_first(source + 64, count - 16) : vec_splat(-0.0f));
 }
 
@@ -103,10 +100,10 @@ FB_INLINE void make_pairs_of(code_kind kind, const char *source, ptrdiff_t strid
         for (; col + 32 <= cols; col += 32) {
             for (int line = 0; ahead && line < size / 2; line++)
                 prefetch_to_l2((uintptr_t)(source + col * size) + ahead + line * FB_LINE);
-            store_pairs(kind, source + col * size, 32, pairs.data + col / 2);
+            vec_store(pairs.data + col / 2, load_pairs(kind, source + col * size, 32));
         }
         if (col < cols)
-            store_pairs(kind, source + col * size, cols - col, pairs.data + col / 2);
+            vec_store(pairs.data + col / 2, load_pairs(kind, source + col * size, cols - col));
     }
 }
 

@@ -1,48 +1,64 @@
 /* The plain dot kernel for rows that are not pairs yet. Each tile makes them a little ahead of its dot
- * instructions, which hide that work. */
+ * instructions, which hide that work. `panels` is a constant, and a lone one takes the rows in couples. */
 
 enum {
     PAIRS_STRIDE = FB_DOT_CHUNK / 2 + FB_PANEL,
-    PAIRING_ROWS = 2 * TILE_ROWS, /* the most at once */
     PAIRING_PIECE = 2 * FB_PANEL, /* k */
     /* Rows seldom start on a line, and a load that spans two is slow unless both are in L1. */
-    PAIRING_LEAD = 3 * PAIRING_PIECE,
+    PAIRING_LEAD = 5 * PAIRING_PIECE,
 };
 
-/* A lone panel takes two tiles together, as in multiply_tile_pairs. */
-typedef struct {
-    cursor upper, lower;
-    tile_sums first, second;
-} tile_pair;
+FB_INLINE int rows_abreast(int panels) { return panels > 1 ? 1 : 2; }
 
-FB_INLINE void add_to_pair(int panels, tile_pair *t) {
-    add_dense_operand(PLAIN_DECODER, TILE_ROWS, panels, &t->upper, &t->first);
-    if (panels == 1)
-        add_dense_operand(PLAIN_DECODER, TILE_ROWS, panels, &t->lower, &t->second);
+FB_INLINE void add_paired_operand(int panels, cursor *at, tile_sums *c) {
+    if (panels > 1)
+        add_dense_operand(PLAIN_DECODER, dot_tile_rows(panels), panels, at, c);
+    else
+        add_to_couples(at, c);
+}
+
+/* Prefetches so many bytes `soon` into L1 and, unless that is 0, `later` into L2. */
+FB_INLINE vec load_piece(code_kind kind, const char *source, ptrdiff_t soon, ptrdiff_t later) {
+    tile_prefetch(kind_size(kind) / 2, (uintptr_t)source + soon, FB_LINE);
+    if (later)
+        tile_prefetch_to_l2(kind_size(kind) / 2, (uintptr_t)source + later, FB_LINE);
+    return load_pairs(kind, source, PAIRING_PIECE);
 }
 
 /* Makes the piece from `k` on and meanwhile adds most of the one before it, since a burst of misses would
  * hold the tile up. */
-FB_INLINE void pair_piece(code_kind kind, int panels, int k, const fb_plain *p, fb_rows pairs, tile_pair *t) {
-    const int size = kind_size(kind), cols = p->unpaired.cols, rows = panels > 1 ? TILE_ROWS : PAIRING_ROWS;
+FB_INLINE void pair_piece(code_kind kind, int panels, int k, const fb_plain *p, float *pairs, cursor *at,
+                          tile_sums *c) {
+    const int size = kind_size(kind), cols = p->unpaired.cols, abreast = rows_abreast(panels);
     const ptrdiff_t stride = p->unpaired.stride;
-    const ptrdiff_t next = rows * stride; /* to the next tile's rows */
+    const ptrdiff_t next = abreast * dot_tile_rows(panels) * stride; /* to the next tile's rows */
     const ptrdiff_t soon = PAIRING_LEAD * size + (k + PAIRING_LEAD < cols ? 0 : next - cols * size);
     const ptrdiff_t later = p->is_far ? next : 0;
     const char *source = (const char *)p->unpaired.address + k * size;
-    pairs.data += k / 2;
-    for (const float *end = row_at(pairs, rows, 0); pairs.data != end;
-         pairs.data += pairs.stride, source += stride) {
-        tile_prefetch(size / 2, (uintptr_t)source + soon, FB_LINE);
-        if (later)
-            tile_prefetch_to_l2(size / 2, (uintptr_t)source + later, FB_LINE);
-        store_pairs(kind, source, PAIRING_PIECE, pairs.data);
+    for (const float *end = pairs + dot_tile_rows(panels) * at->a_stride; pairs != end;
+         pairs += at->a_stride, source += abreast * stride) {
+        const vec piece = load_piece(kind, source, soon, later);
+        if (panels > 1)
+            vec_store(pairs, piece);
+        else
+            store_couple(piece, load_piece(kind, source + stride, soon, later), pairs);
         if (k) {
-            add_to_pair(panels, t);
-            if (panels > 1)
-                add_to_pair(panels, t);
+            add_paired_operand(panels, at, c);
+            add_paired_operand(panels, at, c);
         }
     }
+}
+
+FB_INLINE void pair_whole_piece(int panels, int k, const fb_plain *p, float *pairs, cursor *at,
+                                tile_sums *c) {
+    if (k + PAIRING_PIECE > p->unpaired.cols)
+        return;
+    if (p->unpaired.type == FB_FLOAT32)
+        pair_piece(AS_FLOAT32, panels, k, p, pairs, at, c);
+    else if (p->unpaired.type == FB_BFLOAT16)
+        pair_piece(AS_BFLOAT16, panels, k, p, pairs, at, c);
+    else
+        pair_piece(AS_FLOAT16, panels, k, p, pairs, at, c);
 }
 
 static FB_NEVER_INLINE void pair_rest(const fb_unpaired *from, int rows, int k, fb_rows pairs) {
@@ -50,55 +66,69 @@ static FB_NEVER_INLINE void pair_rest(const fb_unpaired *from, int rows, int k, 
                from->cols - k, 0, (fb_rows){pairs.data + k / 2, pairs.stride});
 }
 
-FB_INLINE void pair_whole_piece(int panels, int k, const fb_plain *p, fb_rows pairs, tile_pair *t) {
-    if (k + PAIRING_PIECE > p->unpaired.cols)
-        return;
-    if (p->unpaired.type == FB_FLOAT32)
-        pair_piece(AS_FLOAT32, panels, k, p, pairs, t);
-    else if (p->unpaired.type == FB_BFLOAT16)
-        pair_piece(AS_BFLOAT16, panels, k, p, pairs, t);
-    else
-        pair_piece(AS_FLOAT16, panels, k, p, pairs, t);
+/* For the rest beyond the last whole piece. */
+static FB_NEVER_INLINE void couple_rest(const fb_unpaired *from, int k) {
+    float *pairs = from->pairs + k;
+    pair_rest(from, COUPLED_ROWS, k, (fb_rows){pairs - k / 2, PAIRS_STRIDE});
+    for (int row = 0; row < COUPLED_ROWS; row += 2, pairs += 2 * PAIRS_STRIDE)
+        store_couple(vec_load(pairs), vec_load(pairs + PAIRS_STRIDE), pairs);
 }
 
-FB_INLINE void end_pairing_tile(int panels, int row, const fb_plain *p, const block_sums *blocks,
-                                const tile_sums *c) {
+/* Ends a block or the last for the rows of a usual tile, which is the first or the second `half`. */
+FB_INLINE void end_paired_rows(int panels, int half, bool is_last, const fb_plain *p, block_sums *blocks,
+                               const tile_sums *sums) {
+    if (half >= rows_abreast(panels))
+        return;
+    tile_sums c = *sums;
+    if (panels == 1)
+        uncouple_half(half, sums, &c);
+    if (!is_last) {
+        end_block(dot_tile_rows(panels), panels, 0, blocks, &c);
+        return;
+    }
     fb_plain tile = *p;
-    fb_skip_rows(&tile, row);
+    fb_skip_rows(&tile, half * dot_tile_rows(panels));
     if (p->block)
-        end_last_block(TILE_ROWS, panels, last_columns(panels, tile.cols), 0, 0, &tile, blocks, c);
+        end_last_block(dot_tile_rows(panels), panels, last_columns(panels, tile.cols), 0, 0, &tile, blocks,
+                       &c);
     else
-        end_plain_tile(TILE_ROWS, panels, true, &tile, c);
+        end_plain_tile(dot_tile_rows(panels), panels, true, &tile, &c);
+}
+
+/* For the one that starts at pair `k`. Whole pieces that need not stay take turns at two places, which leaves
+ * L1 to the weights. */
+FB_INLINE int place_of_piece(const fb_plain *p, int k) {
+    return p->unpaired.pairs && 2 * k + PAIRING_PIECE <= p->unpaired.cols ? k & FB_PANEL : k;
 }
 
 /* The rest beyond the last whole piece must be pairs already. Blocks end where pieces do. */
 FB_INLINE void pairing_tile(int panels, const fb_plain *p, fb_rows pairs) {
-    if (panels == 1) /* it loads an activation for each dot, and keeps up only if that needs no index */
-        pairs.stride = PAIRS_STRIDE;
-    tile_pair t;
-    t.upper = t.lower = (cursor){
-        .a = pairs.data, .a_stride = pairs.stride, .weights = p->weights, .weights_stride = p->panel_stride};
-    t.lower.a += TILE_ROWS * pairs.stride;
-    tile_clear(&t.first);
-    tile_clear(&t.second);
+    cursor at = {.a = pairs.data,
+                 .a_stride = panels > 1 ? pairs.stride : 2 * PAIRS_STRIDE,
+                 .weights = p->weights,
+                 .weights_stride = p->panel_stride};
+    tile_sums c;
+    tile_clear(&c);
     vec room[MOST_TILE_SUMS];
     block_sums upper_blocks = start_blocks(panels, 0, p, room);
     block_sums lower_blocks = start_blocks(panels, 0, p, room + TILE_ROWS);
     for (int k = -PAIRING_PIECE / 2, block_end = p->block ? p->first_block : p->depth; k < p->depth;) {
         if (k == block_end) {
-            end_block(TILE_ROWS, panels, 0, &upper_blocks, &t.first);
-            if (panels == 1)
-                end_block(TILE_ROWS, panels, 0, &lower_blocks, &t.second);
+            end_paired_rows(panels, 0, false, p, &upper_blocks, &c);
+            end_paired_rows(panels, 1, false, p, &lower_blocks, &c);
+            tile_clear(&c);
             block_end += p->block;
         }
+        const float *end = at.a + (k < 0 ? 0 : fb_min(FB_PANEL, p->depth - k)) * rows_abreast(panels);
         k += PAIRING_PIECE / 2;
-        pair_whole_piece(panels, 2 * k, p, pairs, &t);
-        for (const float *end = pairs.data + fb_min(k, p->depth); t.upper.a != end;)
-            add_to_pair(panels, &t);
+        float *place = pairs.data + place_of_piece(p, k) * rows_abreast(panels);
+        pair_whole_piece(panels, 2 * k, p, place, &at, &c);
+        while (at.a != end)
+            add_paired_operand(panels, &at, &c);
+        at.a = place;
     }
-    end_pairing_tile(panels, 0, p, &upper_blocks, &t.first);
-    if (panels == 1)
-        end_pairing_tile(panels, TILE_ROWS, p, &lower_blocks, &t.second);
+    end_paired_rows(panels, 0, true, p, &upper_blocks, &c);
+    end_paired_rows(panels, 1, true, p, &lower_blocks, &c);
 }
 
 FB_INLINE fb_rows room_for_pairs(const fb_plain *p) {
@@ -106,13 +136,18 @@ FB_INLINE fb_rows room_for_pairs(const fb_plain *p) {
                              : (fb_rows){(float *)p->a, p->a_stride};
 }
 
+/* Couples can't stay in `a`, whose other readers take plain rows. */
 static void multiply_pairing(const fb_plain *plain) {
     fb_plain p = *plain;
-    const int panels = (int)fb_ceil_div(p.cols, FB_PANEL), rows = panels > 1 ? TILE_ROWS : PAIRING_ROWS;
+    const int panels = (int)fb_ceil_div(p.cols, FB_PANEL),
+              rows = rows_abreast(panels) * dot_tile_rows(panels);
+    const int whole = p.unpaired.cols & -PAIRING_PIECE;
     for (; p.rows >= rows && (panels > 1 || p.unpaired.pairs); fb_skip_rows(&p, rows)) {
         const fb_rows pairs = room_for_pairs(&p);
-        if (p.unpaired.cols % PAIRING_PIECE)
-            pair_rest(&p.unpaired, rows, p.unpaired.cols & -PAIRING_PIECE, pairs);
+        if (whole < p.unpaired.cols && panels > 1)
+            pair_rest(&p.unpaired, rows, whole, pairs);
+        else if (whole < p.unpaired.cols)
+            couple_rest(&p.unpaired, whole);
         /* clang-format off */
         switch (panels) {
         case 1: pairing_tile(1, &p, pairs); break;

@@ -126,6 +126,25 @@ FB_INLINE void take_lone_panel(fb_plain *p) {
     }
 }
 
+#ifdef HAS_DOT
+/* Twelve sums only just hide the latency of dot instructions, so two panels take a taller tile. */
+FB_INLINE int dot_tile_rows(int panels) { return panels == 2 ? SLIM_TILE_ROWS : TILE_ROWS; }
+
+FB_INLINE bool suits_taller_tiles(const fb_plain *p) {
+    return p->cols <= 2 * FB_PANEL && p->rows >= 20 && p->rows * p->depth >= 4 * FB_CHUNK;
+}
+
+/* It leaves no last tile of a row or two. Returns how many rows it took. */
+static FB_NEVER_INLINE int multiply_taller(fb_plain p) {
+    const int rows = dot_tile_rows(2), all_rows = p.rows;
+    for (; p.rows == rows || p.rows > rows + 2; fb_skip_rows(&p, rows)) {
+        fb_plain tile = p;
+        plain_tile(rows, 2, true, p.is_far, &tile);
+    }
+    return all_rows - p.rows;
+}
+#endif
+
 /* A function of its own, since the choice would slow tiles of a short K. Returns how many rows it took. */
 static int multiply_far(const fb_plain *plain) {
     fb_plain p = *plain;
@@ -155,6 +174,10 @@ static void multiply_plain(const fb_plain *plain) {
         return;
     if (p.cols <= fb_min(MOST_EDGE_COLS, FB_PANEL))
         take_lone_panel(&p);
+#ifdef HAS_DOT
+    else if (suits_taller_tiles(&p))
+        fb_skip_rows(&p, multiply_taller(p));
+#endif
     else if (p.is_far && p.depth >= 16)
         fb_skip_rows(&p, multiply_far(plain));
     while (p.rows > 0) {

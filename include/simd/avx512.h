@@ -229,9 +229,11 @@ FB_PRIMITIVE __m512bh as_bfloat16(vec x) {
 }
 
 /* Rounds to the nearest, ties to even. Subnormals become zero, as the dot product would take them. */
-FB_PRIMITIVE void vec_store_two_as_bfloat16(void *p, vec first, vec second) {
+FB_PRIMITIVE vec vec_two_as_bfloat16(vec first, vec second) {
     const __m512bh rounded = _mm512_cvtne2ps_pbh(second, first);
-    memcpy(p, &rounded, sizeof rounded);
+    vec pairs;
+    memcpy(&pairs, &rounded, sizeof pairs);
+    return pairs;
 }
 
 /* These two load `count` elements, at least one, and touch no others. The other lanes get -0. */
@@ -246,10 +248,7 @@ FB_PRIMITIVE vec vec_load_first_16_bits(const void *p, int count) {
 
 /* Their first `count` lanes, 1 to 32. It touches no memory beyond them. */
 FB_PRIMITIVE void vec_store_first_as_bfloat16(void *p, int count, vec first, vec second) {
-    const __m512bh rounded = _mm512_cvtne2ps_pbh(second, first);
-    __m512i codes;
-    memcpy(&codes, &rounded, sizeof codes);
-    _mm512_mask_storeu_epi16(p, ~0u >> (32 - count), codes);
+    _mm512_mask_storeu_epi16(p, ~0u >> (32 - count), bits(vec_two_as_bfloat16(first, second)));
 }
 
 /* 0 unless they hold a NaN or a subnormal, which that rounding would alter. */
@@ -258,11 +257,29 @@ FB_PRIMITIVE unsigned lanes_that_bfloat16_alters(vec first, vec second) {
     return _mm512_fpclass_ps_mask(first, NAN_OR_SUBNORMAL) | _mm512_fpclass_ps_mask(second, NAN_OR_SUBNORMAL);
 }
 
-/* Adds the dot product of the bfloat16 pair at `a` with the pair in each lane of `b`. */
+/* Adds the dot products of the bfloat16 pairs in each lane. */
+FB_PRIMITIVE vec vec_dot(vec a, vec b, vec c) { return _mm512_dpbf16_ps(c, as_bfloat16(a), as_bfloat16(b)); }
+/* The same with one pair for all lanes. */
 FB_PRIMITIVE vec vec_dot_pairs(const float *a, vec b, vec c) {
     uint32_t pair;
     memcpy(&pair, a, sizeof pair);
-    return _mm512_dpbf16_ps(c, as_bfloat16(vec_splat_bits(pair)), as_bfloat16(b));
+    return vec_dot(vec_splat_bits(pair), b, c);
+}
+
+/* For couples.h: two lanes over and over; the even or odd lanes, each twice; the even lanes of `a` with the
+ * odd ones of `b`; and the lower or upper halves of both, in turns. */
+FB_PRIMITIVE vec vec_splat_two(const float *p) {
+    int64_t two;
+    memcpy(&two, p, sizeof two);
+    return from_bits(_mm512_set1_epi64(two));
+}
+FB_PRIMITIVE vec vec_duplicate(vec x, bool odd) {
+    return odd ? _mm512_shuffle_ps(x, x, 0xf5) : _mm512_shuffle_ps(x, x, 0xa0);
+}
+FB_PRIMITIVE vec vec_alternate(vec a, vec b) { return _mm512_mask_blend_ps(0xaaaa, a, b); }
+FB_PRIMITIVE vec vec_interleave(vec a, vec b, int half) {
+    const __m512i lower = _mm512_set_epi32(23, 7, 22, 6, 21, 5, 20, 4, 19, 3, 18, 2, 17, 1, 16, 0);
+    return _mm512_permutex2var_ps(a, _mm512_add_epi32(lower, _mm512_set1_epi32(8 * half)), b);
 }
 #endif
 

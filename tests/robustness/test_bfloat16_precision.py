@@ -105,7 +105,7 @@ def test_the_plain_kernel_and_the_tiles_give_the_same_bits(rng, kind, n, k):
 @every_kind
 @pytest.mark.parametrize("name", WIDE)
 def test_many_long_rows_are_rounded_within_their_array(rng, kind, name):
-    """The tiles do that themselves, in pieces of 32 k, if there are few columns."""
+    """The tiles do that themselves, in pieces of 32 k."""
     shapes = [(12, 2049), (16, 2080), (25, 257), (32, 287), (47, 513), (64, 545), (65, 289), (130, 320)]
     for (n, k), spare_rows, end in zip(shapes, range(8), itertools.cycle(["first", "last"])):
         packed, weights = exact_weights(rng, (k, n), kind)
@@ -129,6 +129,20 @@ def test_rows_that_the_tiles_round_have_the_same_bits_as_alone(rng, kind, name):
         alone = np.stack([multiply(a[row], packed) for row in rows])
         for threads in (1, 3):
             assert_same_values(multiply(a, packed, threads=threads)[rows], alone)
+
+
+@pytest.mark.parametrize("n", [13, 30])
+def test_every_rest_of_k_and_of_rows_beside_the_tallest_tiles(rng, n):
+    for k in [*range(96, 130), *range(481, 578, 8)]:
+        check_exact_products(rng, KINDS[0], n, k, [64 + k % 12], threads=1)
+    check_exact_products(rng, KINDS[1], n, 300, range(17, 45), threads=1)
+
+
+@pytest.mark.parametrize("kind", KINDS[:3], ids=str)
+def test_later_columns_find_the_rows_that_the_first_have_rounded(rng, kind):
+    """A thread may start at any group of 64 columns, or half of one, and so at a lone last panel."""
+    for (n, k), threads in itertools.product([(65, 1103), (160, 2050), (200, 259)], [1, 2, 7]):
+        check_exact_products(rng, kind, n, k, [131, 18, 23, 48], threads=threads)
 
 
 @pytest.mark.parametrize("special", [np.nan, 1e-39])
