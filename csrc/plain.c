@@ -43,7 +43,7 @@ FB_INLINE bool suits_shuffled_edge(const fb_worker *worker, const fb_plain *p) {
  * and least for narrow sets. A large result's long rows are better swept. */
 FB_INLINE bool suits_storing_in_order(const fb_worker *worker, const fb_plain *p) {
     const fb_matrix *b = worker->product->b;
-    if ((b->k != 1 && b->k != 2) || p->rows < worker->set->tile_rows || b->scales || worker->slab.is_dot ||
+    if ((b->k != 1 && b->k != 2) || p->rows < worker->set->tile_rows || worker->slab.is_dot ||
         !fb_cpu.fetches_ahead || !worker->set->multiply_in_order)
         return false;
     if (!fb_has_wide_tiles(worker->set))

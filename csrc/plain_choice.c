@@ -96,6 +96,8 @@ static bool has_short_side(const fb_worker *worker, int rows) {
 
 bool fb_suits_plain_kernel(const fb_worker *worker, int rows) {
     const fb_matrix *b = worker->product->b;
+    if (fb_has_short_scaled_columns(b))
+        return true;
     if (suits_stacks(worker))
         return false;
     if (b->type == FB_FLOAT32 && is_cached(worker, rows) && is_plain_quicker_from_l2(worker, rows))

@@ -1,6 +1,8 @@
 /* Prepares a slice for the tiles: its weights, its segments and their scales. */
 #include "gemm.h"
 
+enum { MOST_UNSTAGGERED_DEPTH = FB_LEAST_STAGGERED_BYTES / FB_LINE - FB_STEP };
+
 static FB_CACHE_ALIGNED const float zeros[FB_MAX_GROUP * FB_PANEL] = {0};
 const fb_rows fb_no_sums = {(float *)zeros, 0};
 
@@ -85,6 +87,29 @@ fb_multiply_kernel *fb_use_widened(const fb_worker *worker, fb_tile *tile) {
     return worker->set->decoders[fb_dense_decoder(&worker->slab)].multiply;
 }
 
+/* Short panels lie end to end, and so does their room in scratch. */
+static void widen_slice(const fb_worker *worker, int64_t panel, int panels, int64_t k, int64_t end,
+                        fb_tile *tile) {
+    const fb_matrix *b = worker->product->b;
+    const fb_decoder_kernels *kernels = &worker->set->decoders[worker->slab.route.decoder];
+    const int steps = (int)fb_ceil_div(end - k, FB_STEP);
+    const float factor = fb_gain_factor(worker->slab.route);
+    const fb_strips to = tile->widened;
+    if (fb_has_short_scaled_columns(b) && !worker->slab.is_dot) {
+        kernels->widen_panels(tile->weights, tile->table, steps, panels, factor, &tile->scales, to.data);
+        tile->scales = fb_no_scales;
+    } else if (b->k <= MOST_UNSTAGGERED_DEPTH && !fb_scales_each_weight(b)) {
+        kernels->widen(tile->weights, tile->table, steps * panels, factor, to.data);
+    } else {
+        for (int i = 0; i < panels; i++) {
+            float *widened = to.data + i * to.panel_stride;
+            kernels->widen(fb_panel_at(b, panel + i, k), tile->table, steps, factor, widened);
+            if (fb_scales_each_weight(b))
+                fb_scale_weights(worker->set, b, panel + i, k, end, widened);
+        }
+    }
+}
+
 fb_multiply_kernel *fb_prepare_slice(const fb_worker *worker, int64_t panel, int panels, int64_t k,
                                      int64_t end, fb_tile *tile) {
     const fb_matrix *b = worker->product->b;
@@ -111,12 +136,6 @@ fb_multiply_kernel *fb_prepare_slice(const fb_worker *worker, int64_t panel, int
     if (slab->decoding == FB_BY_FIRST_TILE)
         return kernels->multiply_and_widen;
 
-    const float factor = fb_gain_factor(slab->route);
-    for (int i = 0; i < panels; i++) {
-        float *widened = worker->scratch->widened + i * panel_floats;
-        kernels->widen(fb_panel_at(b, panel + i, k), tile->table, steps, factor, widened);
-        if (fb_scales_each_weight(b))
-            fb_scale_weights(worker->set, b, panel + i, k, end, widened);
-    }
+    widen_slice(worker, panel, panels, k, end, tile);
     return fb_use_widened(worker, tile);
 }

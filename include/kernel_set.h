@@ -120,6 +120,10 @@ typedef void fb_stack_kernel(fb_tile *tile, int rows, int panels, int count);
 typedef void fb_widen_kernel(const uint8_t *weights, const fb_code_table *table, int steps, float factor,
                              float *target);
 
+/* The same for panels that lie end to end, whose true values it multiplies by a row of scales. */
+typedef void fb_widen_panels_kernel(const uint8_t *weights, const fb_code_table *table, int steps, int panels,
+                                    float factor, const fb_strips *scales, float *target);
+
 /* The scales down a narrow matrix's column. Each holds for `length` k, and the first for `left`. */
 typedef struct {
     const float *scales;
@@ -159,6 +163,7 @@ typedef struct {
     fb_multiply_kernel *multiply_cached_row; /* the same for one row, if the weights are cached */
     fb_widen_kernel *widen;
     fb_widen_blocks_kernel *widen_blocks; /* for the table and half decoders */
+    fb_widen_panels_kernel *widen_panels; /* likewise */
     fb_row_dots_kernel *row_dots;         /* for those, and for 16 bits; NULL in a set that only widens */
     /* Both at once, for FB_WIDENING_ROWS rows and with no `factor`, so the stores hide behind the FMAs. */
     fb_multiply_kernel *multiply_and_widen;
@@ -355,7 +360,7 @@ struct fb_kernel_set {
     /* Like multiply_quads, for one to three panels and up to half of another. NULL without masks. */
     void (*multiply_halved)(fb_plain *p);
     void (*multiply_shuffled)(fb_plain *p); /* the same for one panel */
-    fb_plain_kernel *multiply_in_order;     /* for a K of 1 or 2 and no scales; NULL except on x86 */
+    fb_plain_kernel *multiply_in_order;     /* for a K of 1 or 2; NULL except on x86 */
     /* The plain kernel for one tile of three rows or more by FB_SPREAD_PANELS whole panels. It moves the
      * streams on. NULL unless the set's tiles are narrow, and it has been seen to gain. */
     void (*multiply_spread)(const fb_plain *plain, fb_streams *streams);

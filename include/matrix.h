@@ -18,6 +18,7 @@
 
 enum {
     FB_LINE = 64, /* bytes */
+    FB_LEAST_STAGGERED_BYTES = 4096,
     FB_PANEL = 16,
     FB_STEP = 4,    /* k per turn of the inner loop: one cache line of fp8 */
     FB_CHUNK = 256, /* the longest chain of FMAs. Changing it changes every result's bits. */
@@ -57,7 +58,8 @@ struct fb_matrix {
  * Intel CPU a tenth of its speed, so they get up to a quarter of a page more, and never more than 1/64. An
  * odd number of lines does the same for panels that are 16 apart, which streaming tiles read together. */
 FB_INLINE int64_t fb_staggered(int64_t bytes) {
-    const int64_t spare = fb_min(bytes / 4096, bytes % 2048 ? 1 : 17), lines = bytes / FB_LINE + spare;
+    const int64_t spare = fb_min(bytes / FB_LEAST_STAGGERED_BYTES, bytes % 2048 ? 1 : 17),
+                  lines = bytes / FB_LINE + spare;
     return (lines - (spare && lines % 2 == 0)) * FB_LINE;
 }
 
@@ -102,6 +104,12 @@ void fb_scale_weights(const fb_kernel_set *set, const fb_matrix *matrix, int64_t
 /* Whether blocks end too often, or at such odd places, that partial sums can't take their scales. */
 FB_INLINE bool fb_scales_each_weight(const fb_matrix *matrix) {
     return matrix->grid_rows > 1 && matrix->block_k % FB_TUNED_BLOCK;
+}
+
+/* With so short a K, scaling each sum would show. So the weights are scaled here too, unless they go to the
+ * dot instructions. */
+FB_INLINE bool fb_has_short_scaled_columns(const fb_matrix *matrix) {
+    return matrix->grid_rows == 1 && matrix->k <= 3 * FB_STEP;
 }
 
 /* The address of row `k` of a panel, for k a multiple of FB_STEP. */

@@ -102,13 +102,18 @@
 #define WIDEN_KERNEL(name)                                                                                   \
     static void widen_##name(const uint8_t *weights, const fb_code_table *table, int steps, float factor,    \
                              float *target) {                                                                \
-        widen(FB_DECODE_##name, weights, table, steps, factor, NULL, target);                                \
+        widen(FB_DECODE_##name, weights, table, steps, 1, factor, NULL, NULL, target);                       \
     }
-#define BLOCKS_KERNEL(name)                                                                                  \
+#define SCALING_KERNELS(name)                                                                                \
     static void widen_##name##_blocks(const uint8_t *weights, const fb_code_table *table, int steps,         \
                                       float factor, const fb_blocks *blocks, float *target) {                \
         fb_blocks copy = *blocks; /* which no store can alias */                                             \
-        widen(FB_DECODE_##name, weights, table, steps, factor, &copy, target);                               \
+        widen(FB_DECODE_##name, weights, table, steps, 1, factor, &copy, NULL, target);                      \
+    }                                                                                                        \
+    static void widen_##name##_panels(const uint8_t *weights, const fb_code_table *table, int steps,         \
+                                      int panels, float factor, const fb_strips *scales, float *target) {    \
+        const fb_strips copy = *scales;                                                                      \
+        widen(FB_DECODE_##name, weights, table, steps, panels, factor, NULL, &copy, target);                 \
     }
 #define ROW_DOTS_KERNEL(name)                                                                                \
     static void multiply_##name##_row_dots(const fb_row_dots *dots, float totals[4]) {                       \
@@ -146,8 +151,9 @@
 #endif
 #define ROW(name) [FB_DECODE_##name] = {KERNELS_OF(name)}
 
-#define FP8_KERNELS(name) KERNELS(name) BLOCKS_KERNEL(name)
-#define FP8_KERNELS_OF(name) KERNELS_OF(name), .widen_blocks = widen_##name##_blocks
+#define FP8_KERNELS(name) KERNELS(name) SCALING_KERNELS(name)
+#define FP8_KERNELS_OF(name)                                                                                 \
+    KERNELS_OF(name), .widen_blocks = widen_##name##_blocks, .widen_panels = widen_##name##_panels
 #define FP8_ROW(name) [FB_DECODE_##name] = {FP8_KERNELS_OF(name)}
 
 #ifdef HAS_RELAY

@@ -261,14 +261,15 @@ FB_INLINE const float *take_scale(fb_blocks *blocks) {
     return scale;
 }
 
-/* Takes `row` and the next. Unless `blocks` is NULL, they are FB_TUNED_BLOCK k of a narrow column. */
+/* Takes `row` and the next. Unless `blocks` is NULL, they are FB_TUNED_BLOCK k of a narrow column. `scales`
+ * may be NULL too. */
 FB_INLINE void widen_pair(fb_decoder decoder, const turn *s, int row, vec factor, fb_blocks *blocks,
-                          float *target) {
+                          const vec *scales, float *target) {
     if (row >= turn_rows(decoder))
         return;
     vec first = widened_row(decoder, s, row, factor), second = widened_row(decoder, s, row + 1, factor);
-    if (blocks) {
-        const vec scale = vec_splat(*take_scale(blocks));
+    if (blocks || scales) {
+        const vec scale = blocks ? vec_splat(*take_scale(blocks)) : *scales;
         first = vec_mul(first, scale);
         second = vec_mul(second, scale);
     }
@@ -276,18 +277,22 @@ FB_INLINE void widen_pair(fb_decoder decoder, const turn *s, int row, vec factor
     vec_store(target + FB_PANEL * (row + 1), second);
 }
 
+/* Whichever widening kernel has these arguments. */
 FB_INLINE void widen(fb_decoder decoder, const uint8_t *weights, const fb_code_table *table, int steps,
-                     float factor, fb_blocks *blocks, float *target) {
+                     int panels, float factor, fb_blocks *blocks, const fb_strips *scales, float *target) {
     vec factors = vec_splat(factor);
     stage stages[STAGES];
     decoding_aids aids = start_decoding(decoder, 1, 1, weights, 0, table, stages);
-    for (int left = operands_in(decoder, steps); left > 0; left -= turn_rows(decoder)) {
-        turn s;
-        turn_load(decoder, 1, 0, weights, &aids, &s);
-        widen_pair(decoder, &s, 0, factors, blocks, target);
-        widen_pair(decoder, &s, 2, factors, blocks, target);
-        end_turn(1, &aids);
-        weights += turn_bytes(decoder);
-        target += FB_PANEL * turn_rows(decoder);
+    for (int panel = 0; panel < panels; panel++) {
+        const vec row = scales ? vec_load(scales->data + panel * scales->panel_stride) : factors;
+        for (int left = operands_in(decoder, steps); left > 0; left -= turn_rows(decoder)) {
+            turn s;
+            turn_load(decoder, 1, 0, weights, &aids, &s);
+            widen_pair(decoder, &s, 0, factors, blocks, scales ? &row : NULL, target);
+            widen_pair(decoder, &s, 2, factors, blocks, scales ? &row : NULL, target);
+            end_turn(1, &aids);
+            weights += turn_bytes(decoder);
+            target += FB_PANEL * turn_rows(decoder);
+        }
     }
 }

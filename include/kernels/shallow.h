@@ -1,6 +1,6 @@
 /* The plain kernel for a product with a K of a few. A tile would spend as long on clearing and storing
  * its sums as on FMAs. So one operand stays in registers, a tile_row for each k, and sums are stored at once.
- */
+ * Any scales are in the weights already. */
 
 /* Of activations, or of a panel. */
 FB_INLINE vec shallow_operand(bool is_a, const float *floats, int k) {
@@ -39,17 +39,8 @@ FB_INLINE void shallow_chains(bool is_a, int depth, const float *floats, const t
     if (depth > 7) add_products(&held->r7, shallow_operand(is_a, floats, 7), c);
 }
 
-/* A product has scales or a bias to apply here, but never both. */
-typedef enum { AS_IT_IS, WITH_SCALE, WITH_BIAS } shallow_ending;
-
-FB_INLINE vec ending_operand(shallow_ending ending, const fb_plain *p, int panel) {
-    return vec_load(ending == WITH_BIAS ? row_at(p->addend, 0, panel) : strip_at(&p->scales, 0, panel));
-}
-
-FB_INLINE vec shallow_sum(shallow_ending ending, vec chain, vec operand) {
-    return ending == WITH_SCALE ? vec_fma(chain, operand, vec_splat(0))
-         : ending == WITH_BIAS  ? vec_add(chain, operand)
-                                : bare_sum(chain);
+FB_INLINE vec shallow_addend(bool has_bias, const fb_plain *p, int panel) {
+    return has_bias ? vec_load(row_at(p->addend, 0, panel)) : vec_splat(0);
 }
 
 FB_INLINE void shallow_store(bool prefetches, float *target, vec sum) {
@@ -58,7 +49,7 @@ FB_INLINE void shallow_store(bool prefetches, float *target, vec sum) {
 }
 
 /* Holds the first three or four rows of `p`, and takes its first panels. `s` may be NULL. */
-FB_INLINE void shallow_rows(shallow_ending ending, int depth, int rows, int panels, sweep *s, const fb_plain *p) {
+FB_INLINE void shallow_rows(bool has_bias, int depth, int rows, int panels, sweep *s, const fb_plain *p) {
     tile_sums a;
     hold(true, depth, rows, p->a, p->a_stride, &a);
     if (s) start_sweep(p, 0, s);
@@ -66,28 +57,28 @@ FB_INLINE void shallow_rows(shallow_ending ending, int depth, int rows, int pane
         if (s) sweep_lines(rows, s);
         tile_row c;
         shallow_chains(false, depth, (const float *)(p->weights + panel * p->panel_stride), &a, &c);
-        const vec operand = ending_operand(ending, p, panel);
-        shallow_store(!s, row_at(p->sums, 0, panel), shallow_sum(ending, c.p0, operand));
-        shallow_store(!s, row_at(p->sums, 1, panel), shallow_sum(ending, c.p1, operand));
-        shallow_store(!s, row_at(p->sums, 2, panel), shallow_sum(ending, c.p2, operand));
-        if (rows > 3) shallow_store(!s, row_at(p->sums, 3, panel), shallow_sum(ending, c.p3, operand));
+        const vec addend = shallow_addend(has_bias, p, panel);
+        shallow_store(!s, row_at(p->sums, 0, panel), vec_add(c.p0, addend));
+        shallow_store(!s, row_at(p->sums, 1, panel), vec_add(c.p1, addend));
+        shallow_store(!s, row_at(p->sums, 2, panel), vec_add(c.p2, addend));
+        if (rows > 3) shallow_store(!s, row_at(p->sums, 3, panel), vec_add(c.p3, addend));
     }
 }
 /* clang-format on */
 
 /* Holds a last panel that is ragged or alone. */
-FB_INLINE void shallow_edge(shallow_ending ending, int depth, int cols, const fb_plain *p) {
+FB_INLINE void shallow_edge(bool has_bias, int depth, int cols, const fb_plain *p) {
     tile_sums weights;
     hold(false, depth, 1, (const float *)p->weights, 0, &weights);
-    const vec operand = ending_operand(ending, p, 0);
+    const vec addend = shallow_addend(has_bias, p, 0);
     for (int row = 0; row < p->rows; row++) {
         tile_row c;
         shallow_chains(true, depth, p->a + row * p->a_stride, &weights, &c);
-        store_columns(row_at(p->sums, row, 0), cols, shallow_sum(ending, c.p0, operand));
+        store_columns(row_at(p->sums, row, 0), cols, vec_add(c.p0, addend));
     }
 }
 
-FB_INLINE int shallow_part(shallow_ending ending, int depth, fb_plain p) {
+FB_INLINE int shallow_part(bool has_bias, int depth, fb_plain p) {
     if (depth > MOST_SHALLOW_DEPTH)
         return 0;
     const int panels = p.cols > FB_PANEL ? p.cols / FB_PANEL : 0, rows = depth <= 6 ? 4 : 3;
@@ -97,21 +88,19 @@ FB_INLINE int shallow_part(shallow_ending ending, int depth, fb_plain p) {
     fb_skip_panels(&edge, panels);
     if (panels && p.swept_rows)
         for (sweep s = plan_sweep(&p, rows, panels); p.rows > 0; fb_skip_rows(&p, rows))
-            shallow_rows(ending, depth, rows, panels, &s, &p);
+            shallow_rows(has_bias, depth, rows, panels, &s, &p);
     else if (panels)
         for (; p.rows > 0; fb_skip_rows(&p, rows))
-            shallow_rows(ending, depth, rows, panels, NULL, &p);
+            shallow_rows(has_bias, depth, rows, panels, NULL, &p);
     if (edge.cols > fb_min(MOST_EDGE_COLS, FB_PANEL - 1))
-        shallow_edge(ending, depth, 0, &edge);
+        shallow_edge(has_bias, depth, 0, &edge);
     else if (edge.cols > 0)
-        shallow_edge(ending, depth, edge.cols, &edge);
+        shallow_edge(has_bias, depth, edge.cols, &edge);
     return edge.rows;
 }
 
 FB_INLINE int shallow(int depth, fb_plain p) {
-    return p.is_bare    ? shallow_part(AS_IT_IS, depth, p)
-           : p.has_bias ? shallow_part(WITH_BIAS, depth, p)
-                        : shallow_part(WITH_SCALE, depth, p);
+    return p.has_bias ? shallow_part(true, depth, p) : shallow_part(false, depth, p);
 }
 
 /* Returns how many of the first rows it took. */

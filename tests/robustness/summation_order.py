@@ -7,7 +7,7 @@ import numpy as np
 
 from reference import block_sizes, expand, wide
 
-CHUNK, TUNED_BLOCK = 256, 32
+CHUNK, TUNED_BLOCK, MOST_PRESCALED_DEPTH = 256, 32, 12
 NARROW_FROM_DEPTH = {1: 16, 2: 16, 3: 32, 4: 64, 5: 80, 6: 96, 7: 112, 8: 128, 9: 256, 10: 256}
 NARROW_FLOAT32_FROM_DEPTH = NARROW_FROM_DEPTH | dict.fromkeys([*range(11, 14), *range(17, 23)], 256)
 
@@ -49,7 +49,7 @@ def product_in_order(a, codes, scale, block):
         return narrow_product_in_order(a, weights) * scales[0].astype(np.float32)
     if is_narrow and block_depth % TUNED_BLOCK == 0:
         return narrow_product_in_order(a, (weights * scales).astype(np.float32))
-    if block_depth < depth and block_depth % TUNED_BLOCK:
+    if 0 < depth <= MOST_PRESCALED_DEPTH or (block_depth < depth and block_depth % TUNED_BLOCK):
         weights, scales, block_depth = (weights * scales).astype(np.float32), np.ones(codes.shape), depth
 
     zeros = np.zeros((len(a), codes.shape[1]), np.float32)

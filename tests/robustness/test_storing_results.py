@@ -9,7 +9,8 @@ from numpy.testing import assert_array_equal
 import fbgemm_py as fb
 
 from operands import POISON, exact_weights
-from reference import assert_same_bits, small_integers, wide
+from reference import FP8, assert_same_bits, small_integers, wide
+from summation_order import product_in_order
 
 
 @pytest.mark.parametrize("k", [1, 4, 7])
@@ -25,6 +26,20 @@ def test_a_bias_of_minus_zero_leaves_that_plus_zero(isa, k):
     for m, n in itertools.product([1, 9, 40], [20, 64, 70, 260]):
         a, packed = np.full((m, k), -(2.0**-100), np.float32), fb.pack(np.full((k, n), 2.0**-100, np.float32))
         assert_same_bits(fb.packed_gemm(a, packed, bias=np.full(n, -0.0)), np.zeros((m, n), np.float32))
+
+
+@pytest.mark.parametrize("simd_isa", [name for name in fb.available_isas() if name != "generic"])
+@pytest.mark.parametrize("name", FP8)
+def test_up_to_a_k_of_twelve_the_weights_take_the_scales(simd_isa, rng, name):
+    fb.set_isa(simd_isa)
+    for k, (n, block) in itertools.product(
+        [1, 2, 5, 12, 13], [(7, "tensor"), (70, (128, 24)), (1100, "channel")]
+    ):
+        a, bias = rng.standard_normal((13, k), np.float32), rng.standard_normal(n, np.float32)
+        packed = fb.pack(rng.standard_normal((k, n)), name, block=block)
+        expected = product_in_order(a, packed.codes(), packed.scale, packed.block)
+        assert_same_bits(a[0] @ packed, expected[0])
+        assert_same_bits(fb.packed_gemm(a, packed, bias=bias), expected + bias)
 
 
 @pytest.mark.parametrize("name", ["float32", "bfloat16"])
