@@ -36,7 +36,7 @@ static bool suits_narrow_layout(const fb_matrix *matrix) {
     static const int least_k[] = {0, 16, 16, 32, 64, 80, 96, 112, 128};
     const int64_t n = matrix->n;
     if (fb_scales_each_weight(matrix) || (n >= FB_PANEL - 2 && n <= FB_PANEL) ||
-        n > (matrix->type == FB_FLOAT32 ? FB_MOST_NARROW_FLOAT_COLUMNS : FB_MOST_NARROW_COLUMNS))
+        n > (fb_formats[matrix->type].size == 2 ? FB_FEW_NARROW_COLUMNS : FB_MOST_NARROW_COLUMNS))
         return false;
     return matrix->k >= (n <= 8 ? least_k[n] : FB_CHUNK);
 }
@@ -193,7 +193,7 @@ void fb_scale_weights(const fb_kernel_set *set, const fb_matrix *matrix, int64_t
         const int rows = (int)fb_min(end - k, matrix->block_k - k % matrix->block_k);
         float scales[FB_PANEL];
         fb_panel_scales(matrix, panel, 1, k / matrix->block_k, 1, scales);
-        set->scale_rows(weights, rows, scales);
+        set->scale_rows((fb_rows){weights, FB_PANEL}, rows, scales);
         weights += rows * FB_PANEL;
         k += rows;
     }

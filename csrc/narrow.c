@@ -60,7 +60,7 @@ static bool exceeds(const fb_worker *worker, int caches) {
 static bool is_far(const fb_worker *worker) {
     if (fb_has_wide_tiles(worker->set) && !fb_cpu.fetches_ahead)
         return exceeds(worker, 1);
-    return exceeds(worker, worker->product->b->n > FB_MOST_NARROW_COLUMNS ? 5 : 8);
+    return exceeds(worker, worker->product->b->n > FB_FEW_NARROW_COLUMNS ? 5 : 8);
 }
 
 /* Whether the time goes into fetching them. A lone row gains nothing from prefetching them. */
@@ -170,15 +170,20 @@ static int span_depth(const fb_worker *worker, int rows) {
     return takes_whole_rows ? (int)fb_div(fb_div(WIDENED_FLOATS, b->n) - PADDING, piece) * piece : piece;
 }
 
+static void scale_sums(const fb_worker *worker, fb_rows sums, int rows) {
+    const int width = (int)fb_min(sums.stride, FB_PANEL), panels = (int)fb_ceil_div(sums.stride, FB_PANEL);
+    float lanes[FB_PANEL], *scales = worker->scratch->scales;
+    fb_panel_scales(worker->product->b, 0, panels, 0, 1, scales);
+    for (int first = 0; first < panels * FB_PANEL; first += FB_PANEL)
+        worker->set->scale_rows((fb_rows){sums.data + first, panels * FB_PANEL},
+                                (int)fb_ceil_div(rows * width, FB_PANEL),
+                                fb_repeated(scales + first, width, lanes));
+}
+
 static void finish_rows(const fb_worker *worker, fb_rows sums, int64_t row, int rows) {
-    const fb_matrix *b = worker->product->b;
     const int width = (int)sums.stride;
-    if (b->grid_rows == 1) {
-        float lanes[FB_PANEL];
-        fb_panel_scales(b, 0, 1, 0, 1, worker->scratch->scales);
-        worker->set->scale_rows(sums.data, (int)fb_ceil_div(rows * width, FB_PANEL),
-                                fb_repeated(worker->scratch->scales, width, lanes));
-    }
+    if (worker->product->b->grid_rows == 1)
+        scale_sums(worker, sums, rows);
     if (width < FB_PANEL) {
         fb_finish_dense_rows(worker, sums.data, row, rows);
         return;

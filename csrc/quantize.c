@@ -18,7 +18,7 @@ typedef struct {
     fb_peaks peaks;
     float floats[FB_MOST_PIECE_FLOATS];
     float divisors[FB_STEP][DIVISORS_STRIDE];
-    uint8_t codes[FB_PANEL * LINE_STRIDE];
+    uint8_t codes[FB_MOST_NARROW_COLUMNS * LINE_STRIDE];
 } quantize_scratch;
 
 typedef char scratch_is_large_enough[sizeof(quantize_scratch) <= FB_SCRATCH_BYTES ? 1 : -1];
@@ -193,8 +193,9 @@ static bool quantize_by_columns(quantizer *q) {
     if (is_too_long && lines->rows >= 4 && !find_all_scales_by_rows(q))
         return false;
     q->end = lines->cols;
-    for (fb_window panel = {0, 0, 0, 0}; panel.row < lines->rows; panel.row += FB_PANEL) {
-        panel.rows = (int)fb_min(FB_PANEL, lines->rows - panel.row);
+    const int at_once = q->packer.matrix->is_narrow ? FB_MOST_NARROW_COLUMNS : FB_PANEL;
+    for (fb_window panel = {0, 0, 0, 0}; panel.row < lines->rows; panel.row += at_once) {
+        panel.rows = (int)fb_min(at_once, lines->rows - panel.row);
         for (panel.col = 0; panel.col < lines->cols; panel.col += panel.cols) {
             panel.cols = fb_piece_cols(&q->packer, panel.col, lines->cols);
             if (!quantize_columns(q, panel))

@@ -412,7 +412,7 @@ struct fb_kernel_set {
     uint32_t (*amplify)(const float *floats, ptrdiff_t stride, int rows, int cols, float factor,
                         float *target, ptrdiff_t target_stride);
     /* Multiplies `rows` of FB_PANEL floats by a row of factors. */
-    void (*scale_rows)(float *values, int rows, const float *factors);
+    void (*scale_rows)(fb_rows values, int rows, const float *factors);
 
     /* `rows` of a panel, a multiple of FB_STEP, from plain rows or columns of codes that are `stride` bytes
      * apart. `ahead` is how far beyond `target` the caller will soon write. */

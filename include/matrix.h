@@ -25,9 +25,9 @@ enum {
     FB_FOLD = 4 * FB_CHUNK,
     FB_MOST_FEW_ROWS_DEPTH = 64 * FB_FOLD, /* see few_rows.c */
     FB_TUNED_BLOCK = 32, /* blocks of a multiple of this many k scale partial sums, not weights */
-    FB_MOST_NARROW_COLUMNS = 10,
-    FB_MOST_NARROW_FLOAT_COLUMNS = 22, /* for float32, which needs no widening and has no dot instructions */
-    FB_LONGEST_DOTS = 2048,            /* see fb_piece_depth */
+    FB_MOST_NARROW_COLUMNS = 22,
+    FB_FEW_NARROW_COLUMNS = 10, /* the most for 16 bits, and for long pieces */
+    FB_LONGEST_DOTS = 2048,     /* see fb_piece_depth */
     FB_RELAY_LEAD = 4, /* lines of fp8 that are decoded before they are needed, even beyond the last */
     FB_HEADROOM = 16,  /* the power of two that large activations may hand on to the scales */
 };
@@ -69,7 +69,7 @@ FB_INLINE int fb_piece_depth(const fb_matrix *matrix) {
     enum { MOST_WEIGHTS_IN_L1 = 7000 };
     if (matrix->n <= 2 || matrix->n * matrix->k <= MOST_WEIGHTS_IN_L1)
         return FB_LONGEST_DOTS;
-    return FB_LONGEST_DOTS / (matrix->n <= FB_MOST_NARROW_COLUMNS ? 2 : 4);
+    return FB_LONGEST_DOTS / (matrix->n <= FB_FEW_NARROW_COLUMNS ? 2 : 4);
 }
 
 /* Makes the folded copy, if there is one, from the last panel. */

@@ -22,10 +22,10 @@ from reference import (
     wide,
 )
 
-WIDTHS, FLOAT32_WIDTHS = [1, 2, 3, 4, 7, 10], [11, 13, 17, 22]
-every_width = pytest.mark.parametrize("n", WIDTHS)
+WIDTHS, MORE_WIDTHS = [1, 2, 3, 4, 7, 10], [11, 13, 17, 22]  # 16 bits have only the first
+every_width = pytest.mark.parametrize("n", WIDTHS + MORE_WIDTHS[::3])
 every_type_and_width = pytest.mark.parametrize(
-    ("name", "n"), [*itertools.product(STORAGE, WIDTHS), *(("float32", n) for n in FLOAT32_WIDTHS)]
+    ("name", "n"), [*itertools.product(STORAGE, WIDTHS), *itertools.product(["float32", FP8[0]], MORE_WIDTHS)]
 )
 
 
@@ -44,7 +44,7 @@ def test_any_bits_come_back_and_take_little_more_room(isa, rng, name, order, n):
 @every_width
 @pytest.mark.parametrize("block", ["channel", "tensor", (10**6, 2), (32, 1), (96, 3), (128, 128)], ids=str)
 def test_quantizing_agrees_with_a_wider_matrix(isa, rng, block, n):
-    b = np.zeros((13_000, 11), np.float32)
+    b = np.zeros((13_000, 23), np.float32)
     b[:, :n] = rng.standard_normal((len(b), n)) * 10.0 ** np.arange(n)
     narrow, wider = (fb.pack(part, FP8[0], block=block) for part in (b[:, :n], b))
     assert_same_bits(narrow.codes(), wider.codes()[:, :n])
@@ -57,7 +57,15 @@ def test_quantizing_agrees_with_a_wider_matrix(isa, rng, block, n):
 @pytest.mark.parametrize("name", FP8)
 def test_each_block_takes_its_own_scale(isa, rng, name, block):
     """Blocks end within, with and after a piece of K, and the last may have a single row."""
-    for m, n, k in [(1, 1, 33), (1, 10, 6401), (3, 7, 2049), (14, 4, 4128), (13, 10, 8223)]:
+    for m, n, k in [
+        (1, 1, 33),
+        (1, 10, 6401),
+        (3, 7, 2049),
+        (14, 4, 4128),
+        (13, 10, 8223),
+        (1, 19, 2100),
+        (5, 22, 1100),
+    ]:
         a, b = small_integers(rng, (m, k)), small_integers(rng, (k, n))
         scale = small_integers(rng, (-(-k // block[0]), -(-n // block[1])))
         packed = fb.pack_quantized(b.astype(dtype_of(name)), scale, block=block)
@@ -83,7 +91,7 @@ def test_nan_and_infinity_touch_no_other_row_or_column(isa, rng, name, n):
         assert_array_equal(a @ fb.pack(b), ieee_product(a, b))
 
 
-@pytest.mark.parametrize("n", WIDTHS + FLOAT32_WIDTHS)
+@pytest.mark.parametrize("n", WIDTHS + MORE_WIDTHS)
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("out_type", WIDE)
 def test_the_epilogue_reaches_out_and_nothing_around_it(isa, rng, out_type, order, n):
@@ -98,8 +106,10 @@ def test_the_epilogue_reaches_out_and_nothing_around_it(isa, rng, out_type, orde
         assert_array_equal(wide(frame), wide(expected))
 
 
-@pytest.mark.parametrize("n", range(1, 12))
-@pytest.mark.parametrize("weight_type", STORAGE)
+@pytest.mark.parametrize(
+    ("weight_type", "n"),
+    [*itertools.product(STORAGE, range(1, 12)), *((FP8[0], n) for n in (13, 14, 17, 22, 23))],
+)
 def test_products_on_both_sides_of_each_limit(isa, rng, weight_type, n):
     for m, k in [
         (1, 16 * n - 1),
@@ -135,7 +145,12 @@ def test_a_row_has_the_same_bits_in_whichever_tile_it_falls(isa, rng, n):
 
 @pytest.mark.parametrize(
     ("name", "n"),
-    [*itertools.product(["float32", FP8[0]], [1, 2, 3, 5, 8, 10]), ("float32", 12), ("float32", 19)],
+    [
+        *itertools.product(["float32", FP8[0]], [1, 2, 3, 5, 8, 10]),
+        ("float32", 12),
+        ("float32", 19),
+        (FP8[0], 19),
+    ],
 )
 def test_long_rows_have_the_same_bits_in_a_batch_as_alone(isa, rng, name, n):
     """A few rows take their pieces from end to end, and more take one at a time."""
@@ -180,7 +195,17 @@ def test_columns_that_count_as_in_memory_give_the_same_bits(isa, rng, n):
 )
 def test_a_lone_row_that_decodes_in_registers_has_the_same_bits_as_in_a_batch(isa, rng, name, block):
     """It takes whole steps of 64 k itself, and leaves a rest of 16 to 79 to widened weights."""
-    for n, k in [(4, 512), (4, 527), (5, 528), (6, 577), (7, 592), (8, 1039), (9, 1040), (10, 4096 + 191)]:
+    for n, k in [
+        (4, 512),
+        (4, 527),
+        (5, 528),
+        (6, 577),
+        (7, 592),
+        (8, 1039),
+        (9, 1040),
+        (10, 4096 + 191),
+        (21, 1100),
+    ]:
         a = rng.standard_normal((2, k), np.float32)
         packed = fb.pack(rng.standard_normal((k, n), np.float32), name, block=block)
         assert_allclose(a[0] @ packed, wide(a[0]) @ wide(packed.unpack()), atol=k * 1e-6)
@@ -204,9 +229,9 @@ def test_rows_taken_in_threes_have_the_same_bits_as_alone(isa, rng, n):
 @pytest.mark.parametrize("name", FP8)
 def test_a_nan_weight_spoils_its_own_column_whichever_that_is(isa, rng, name):
     """With few rows, a long K is widened four columns at a time."""
-    for column in range(10):
-        a, b = small_integers(rng, (3, 2500)), small_integers(rng, (2500, 10))
-        b[250 * column + 99, column] = np.nan
+    for n, column in [*((10, column) for column in range(10)), (22, 15), (22, 16), (22, 21)]:
+        a, b = small_integers(rng, (3, 2500)), small_integers(rng, (2500, n))
+        b[110 * column + 99, column] = np.nan
         b = b.astype(dtype_of(name))
         assert_array_equal(a @ fb.pack(b), ieee_product(a, b))
 

@@ -236,7 +236,7 @@ const fb_kernel_set SET = {
 #ifdef HAS_MASKS
     .has_masks = true,
 #endif
-    .most_16_bit_dots = !WIDENS_RUNS ? 0 : DOT_WIDTH > 1 ? FB_MOST_NARROW_FLOAT_COLUMNS : 2,
+    .most_16_bit_dots = !WIDENS_RUNS ? 0 : DOT_WIDTH > 1 ? FB_MOST_NARROW_COLUMNS : 2,
     .tile_rows = TILE_ROWS,
     .tile_panels = TILE_PANELS(TILE_ROWS),
     .decoders = {

@@ -277,7 +277,10 @@ FB_INLINE void widen_pair(fb_decoder decoder, const turn *s, int row, vec factor
     vec_store(target + FB_PANEL * (row + 1), second);
 }
 
-/* Whichever widening kernel has these arguments. */
+/* In bytes; the shortest piece of a narrow column. Looking that far ahead leaves only the first unfetched,
+ * and looking further keeps memory busy. */
+enum { WIDENING_LEAD = FB_LONGEST_DOTS / 4 };
+
 FB_INLINE void widen(fb_decoder decoder, const uint8_t *weights, const fb_code_table *table, int steps,
                      int panels, float factor, fb_blocks *blocks, const fb_strips *scales, float *target) {
     vec factors = vec_splat(factor);
@@ -287,6 +290,8 @@ FB_INLINE void widen(fb_decoder decoder, const uint8_t *weights, const fb_code_t
         const vec row = scales ? vec_load(scales->data + panel * scales->panel_stride) : factors;
         for (int left = operands_in(decoder, steps); left > 0; left -= turn_rows(decoder)) {
             turn s;
+            prefetch((uintptr_t)weights + WIDENING_LEAD);
+            prefetch((uintptr_t)weights + 3 * WIDENING_LEAD);
             turn_load(decoder, 1, 0, weights, &aids, &s);
             widen_pair(decoder, &s, 0, factors, blocks, scales ? &row : NULL, target);
             widen_pair(decoder, &s, 2, factors, blocks, scales ? &row : NULL, target);

@@ -84,9 +84,9 @@ static uint32_t amplify(const float *floats, ptrdiff_t stride, int rows, int col
     return amplify_rows(false, floats, stride, rows, cols, vec_splat(factor), target, target_stride);
 }
 
-static void scale_rows(float *values, int rows, const float *factors) {
-    for (vec factor = vec_load(factors); rows > 0; rows--, values += FB_PANEL)
-        vec_store(values, vec_mul(vec_load(values), factor));
+static void scale_rows(fb_rows values, int rows, const float *factors) {
+    for (vec factor = vec_load(factors); rows > 0; rows--, values.data += values.stride)
+        vec_store(values.data, vec_mul(vec_load(values.data), factor));
 }
 
 FB_INLINE void copy_floats(const char *source, int64_t source_stride, int count, float *target,

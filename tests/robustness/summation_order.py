@@ -9,7 +9,7 @@ from reference import block_sizes, expand, wide
 
 CHUNK, TUNED_BLOCK, MOST_PRESCALED_DEPTH = 256, 32, 12
 NARROW_FROM_DEPTH = {1: 16, 2: 16, 3: 32, 4: 64, 5: 80, 6: 96, 7: 112, 8: 128, 9: 256, 10: 256}
-NARROW_FLOAT32_FROM_DEPTH = NARROW_FROM_DEPTH | dict.fromkeys([*range(11, 14), *range(17, 23)], 256)
+WIDER_NARROW_FROM_DEPTH = NARROW_FROM_DEPTH | dict.fromkeys([*range(11, 14), *range(17, 23)], 256)
 
 
 def fma(x, y, z):
@@ -43,7 +43,7 @@ def product_in_order(a, codes, scale, block):
     depth, weights = len(codes), wide(codes)
     scales = np.ones(codes.shape) if block is None else expand(scale, block, codes.shape)
     block_depth = max(depth, 1) if block is None else block_sizes(block, codes.shape)[0]
-    narrow_from_depth = NARROW_FLOAT32_FROM_DEPTH if codes.dtype == np.float32 else NARROW_FROM_DEPTH
+    narrow_from_depth = NARROW_FROM_DEPTH if codes.dtype.itemsize == 2 else WIDER_NARROW_FROM_DEPTH
     is_narrow = depth >= narrow_from_depth.get(codes.shape[1], np.inf)
     if is_narrow and block_depth >= depth:
         return narrow_product_in_order(a, weights) * scales[0].astype(np.float32)
