@@ -56,6 +56,7 @@ static fb_kernel_set with_borrowed_kernels(fb_kernel_set set) {
         set.multiply_halved = lender->multiply_halved;
         set.multiply_in_order = lender->multiply_in_order;
         set.multiply_shuffled = lender->multiply_shuffled;
+        set.multiply_short_rows = lender->multiply_short_rows;
         memcpy(set.quad_rows, lender->quad_rows, sizeof set.quad_rows);
     }
     if (lender && fb_cpu.shifts_beat_tables) {

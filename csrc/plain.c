@@ -51,9 +51,22 @@ FB_INLINE bool suits_storing_in_order(const fb_worker *worker, const fb_plain *p
     return p->swept_rows ? b->n < 384 : b->n >= 256;
 }
 
+/* See kernels/short_rows.h. With a K of 2 or 3, a few passes over a cached result pay too, unless its rows
+ * crowd the caches. */
+FB_INLINE bool suits_short_rows(const fb_worker *worker, const fb_plain *p) {
+    const int64_t k = worker->product->b->k;
+    if (k > FB_MOST_HELD_DEPTH || !k || p->rows < 2 || p->cols <= FB_PANEL || worker->slab.is_dot ||
+        !fb_cpu.fetches_ahead || !worker->set->multiply_short_rows)
+        return false;
+    const int passes = (k == 2 || k == 3) && p->rows >= 32 && !p->swept_rows && p->cols % 256 ? 3 : 1;
+    return p->cols <= passes * fb_held_panels((int)k) * FB_PANEL;
+}
+
 /* It may use `p` up. A task that ends or starts in mid-group can have an edge too wide for quads. */
 FB_INLINE void multiply(const fb_worker *worker, fb_plain *p) {
-    if (suits_storing_in_order(worker, p))
+    if (suits_short_rows(worker, p))
+        worker->set->multiply_short_rows(p);
+    else if (suits_storing_in_order(worker, p))
         worker->set->multiply_in_order(p);
     else if (worker->slab.takes_quads && fb_edge_columns(worker->set, p->cols) <= 4 * FB_MOST_QUADS)
         multiply_with_edge(worker->set, worker->set->multiply_quads, p);

@@ -11,6 +11,7 @@ enum {
     FB_WIDENING_ROWS = 4,
     FB_MOST_TWO_STREAM_ROWS = 4,
     FB_TWIN_ROWS = 3,
+    FB_MOST_HELD_DEPTH = 8,
     FB_SHUFFLED_TILE_ROWS = 12,
     FB_INTERLEAVED_ROWS = 16, /* see multiply_sixteen */
     FB_PEAK_ROWS = 4,
@@ -226,6 +227,11 @@ typedef struct {
     bool is_lean;
 } fb_plain;
 
+/* How many panels of so short a K fit in registers, beside a row of `a`. */
+FB_INLINE int fb_held_panels(int depth) {
+    return depth <= 3 ? 8 : depth == 4 ? 6 : depth == 5 ? 5 : 10 - depth;
+}
+
 typedef void fb_plain_kernel(const fb_plain *plain);
 
 typedef struct {
@@ -361,6 +367,7 @@ struct fb_kernel_set {
     void (*multiply_halved)(fb_plain *p);
     void (*multiply_shuffled)(fb_plain *p); /* the same for one panel */
     fb_plain_kernel *multiply_in_order;     /* for a K of 1 or 2; NULL except on x86 */
+    fb_plain_kernel *multiply_short_rows;   /* for a K of 1 to FB_MOST_HELD_DEPTH; NULL without masks */
     /* The plain kernel for one tile of three rows or more by FB_SPREAD_PANELS whole panels. It moves the
      * streams on. NULL unless the set's tiles are narrow, and it has been seen to gain. */
     void (*multiply_spread)(const fb_plain *plain, fb_streams *streams);

@@ -63,6 +63,7 @@
 #endif
 #if defined(HAS_MASKS) && !defined(HAS_TABLE)
 #include "kernels/halved.h"
+#include "kernels/short_rows.h"
 #include "kernels/shuffled.h"
 #endif
 #ifdef HAS_SQUARES
@@ -219,6 +220,7 @@ const fb_kernel_set SET = {
 #ifdef HAS_MASKS
     .multiply_halved = multiply_halved,
     .multiply_shuffled = multiply_shuffled,
+    .multiply_short_rows = multiply_short_rows,
 #endif
 #endif
 #ifdef SPREADS

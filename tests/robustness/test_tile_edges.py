@@ -136,6 +136,15 @@ def test_rows_of_out_that_lie_end_to_end_leave_what_follows_them(isa, rng, k):
 
 
 @pytest.mark.parametrize("k", range(1, 10))
+def test_a_k_of_a_few_by_every_number_of_panels_that_registers_hold(isa, rng, k):
+    for n in [*range(17, 146, 16), *range(32, 145, 16), 250, 384, 385]:
+        packed, weights = exact_weights(rng, (k, n), ("float32", None))
+        a, bias = small_integers(rng, (33, k)), small_integers(rng, n)
+        check_inside_a_frame(a, packed, wide(a) @ weights, 0, 1.0, 0)
+        assert_array_equal(fb.packed_gemm(a[::-1], packed, bias=bias), wide(a[::-1]) @ weights + bias)
+
+
+@pytest.mark.parametrize("k", range(1, 10))
 def test_a_k_of_a_few_takes_each_columns_scale(isa, rng, k):
     for m, n in itertools.product([6, 23, 70], [5, 16, 40, 75]):
         a, b, scale = small_integers(rng, (m, k)), small_integers(rng, (k, n)), np.arange(1.0, n + 1)
