@@ -29,9 +29,7 @@ static void multiply_with_edge(const fb_kernel_set *set, void (*multiply_edge)(f
 /* See kernels/halved.h, which must make up for one more call and for its slower end. */
 FB_INLINE bool suits_halved_edge(const fb_worker *worker, const fb_plain *p) {
     return p->rows * p->depth >= LEAST_HALVED_WORK && p->depth >= LEAST_HALVED_DEPTH &&
-           (p->cols - 1) % FB_PANEL < FB_PANEL / 2 && fb_cpu.decodes_beside_fmas &&
-           worker->set->multiply_halved && !worker->slab.is_dot &&
-           fb_edge_columns(worker->set, p->cols) > FB_PANEL;
+           fb_can_halve(worker, p->cols);
 }
 
 FB_INLINE bool suits_shuffled_edge(const fb_worker *worker, const fb_plain *p) {

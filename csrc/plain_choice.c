@@ -18,6 +18,13 @@ static bool suits_stacks(const fb_worker *worker) {
            bytes > (double)fb_cpu.l2_bytes;
 }
 
+/* Lean tiles then beat any number of others, whose prefetches only cost them time. */
+static bool has_short_panels_in_l3(const fb_worker *worker, int rows) {
+    const fb_matrix *b = worker->product->b;
+    return fb_cpu.fetches_ahead && worker->is_repeat && b->type == FB_FLOAT32 && rows > 2 * FB_MAX_ROWS &&
+           b->k <= FB_CHUNK && fb_weight_bytes(b) <= fb_cpu.l2_bytes * (rows <= 128 ? 3 : 2);
+}
+
 /* A few tiles then lose more to their prefetches than they gain, and so does a lone one if K is short. */
 static bool l3_is_near_enough(const fb_matrix *b, int rows) {
     return fb_cpu.fetches_ahead && fb_weight_bytes(b) <= fb_cpu.l2_bytes * 3 && rows > 2 && rows <= 48 &&
@@ -96,7 +103,7 @@ static bool has_short_side(const fb_worker *worker, int rows) {
 
 bool fb_suits_plain_kernel(const fb_worker *worker, int rows) {
     const fb_matrix *b = worker->product->b;
-    if (fb_has_short_scaled_columns(b))
+    if (fb_has_short_scaled_columns(b) || has_short_panels_in_l3(worker, rows))
         return true;
     if (suits_stacks(worker))
         return false;
@@ -123,10 +130,12 @@ bool fb_suits_plain_dots(const fb_worker *worker, int rows) {
  * widening would apply it again. */
 bool fb_edge_suits_plain_kernel(const fb_worker *worker, int64_t cols) {
     const fb_slab *slab = &worker->slab;
-    if (slab->is_plain || slab->window.rows < FEWEST_EDGE_ROWS || slab->route.gain ||
-        cols == worker->product->b->n)
+    if (cols >= FB_GROUP * FB_PANEL || slab->is_plain || slab->window.rows < FEWEST_EDGE_ROWS ||
+        slab->route.gain || cols == worker->product->b->n)
         return false;
-    return cols <= FB_PANEL ||
+    const bool is_worth_halving =
+        fb_can_halve(worker, cols) && (worker->is_repeat || slab->window.rows >= 2 * FEWEST_EDGE_ROWS);
+    return cols <= FB_PANEL || is_worth_halving ||
            (!slab->is_dot && cols <= 4 * FB_MOST_QUADS && fb_quad_rows(worker->set, worker->product));
 }
 

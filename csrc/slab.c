@@ -59,11 +59,25 @@ static bool copy_rows(const fb_worker *worker, fb_slab *slab, int gain) {
     return peak < fb_power_of_two_bits(128 - gain);
 }
 
+/* With more rows than slim tiles or a relay take, slices are about a chunk deep. */
+static void pad_last_slice(const fb_worker *worker, fb_slab *slab) {
+    fb_slab last = *slab;
+    const int64_t end = slab->window.col + slab->window.cols;
+    while (fb_slice_end(worker, last.window.col, FB_CHUNK) < end)
+        last.window.col += FB_CHUNK;
+    last.window.cols = (int)(end - last.window.col);
+    copy_rows(worker, &last, 0);
+    slab->padded_k = last.window.col;
+}
+
 static void point_at_rows(const fb_worker *worker, fb_slab *slab) {
     slab->data = in_place(&worker->product->a, slab->window);
     slab->stride = (ptrdiff_t)(worker->product->a.row_stride / 4);
-    if (!slab->data || (slab->window.cols % FB_STEP && !slab->is_plain))
+    const bool needs_padding = slab->window.cols % FB_STEP && !slab->is_plain;
+    if (!slab->data || (needs_padding && slab->window.rows <= MOST_SLIM_ROWS))
         copy_rows(worker, slab, 0);
+    else if (needs_padding)
+        pad_last_slice(worker, slab);
 }
 
 /* In place, rows that lie whole pages apart crowd into a few cache sets, and any others cost more TLB
@@ -166,6 +180,7 @@ void fb_load_slab(fb_worker *worker, fb_window window) {
     if (slab->window.rows && slab->window.row == window.row && slab->window.col == window.col)
         return; /* this thread's last task had the same rows */
     slab->window = window;
+    slab->padded_k = -1;
     slab->has_headroom = false;
     slab->is_plain = false;
     slab->lacks_pairs = false;

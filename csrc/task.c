@@ -62,7 +62,7 @@ void fb_run_task(fb_worker *worker, const fb_plan *plan, fb_task task) {
             panels = panels_of_next_group(worker, width, last - panel);
             const fb_rows sums = fb_group_sums(worker, panel - first, width);
             const fb_slice s = {panel, (int)panels, slab_k, slab_k, sums};
-            const bool is_edge = s.panels <= 2 && fb_edge_suits_plain_kernel(worker, b->n - panel * FB_PANEL);
+            const bool is_edge = fb_edge_suits_plain_kernel(worker, b->n - panel * FB_PANEL);
             if (is_edge || worker->slab.lacks_pairs)
                 multiply_plainly(worker, &tiles, s);
             else

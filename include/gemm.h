@@ -73,6 +73,7 @@ typedef struct {
     fb_window window;
     const float *data;
     ptrdiff_t stride;
+    int64_t padded_k; /* where a slice starts that is taken from scratch instead, or -1 */
     fb_route route;
     fb_decoding decoding;
     fb_multiply_kernel *doubled; /* NULL unless one tile takes more than FB_MAX_ROWS; never plain */
@@ -169,6 +170,13 @@ void fb_make_plain(fb_worker *worker);
 /* How many lie beyond the last whole tile. A tile's width is a power of two. */
 FB_INLINE int fb_edge_columns(const fb_kernel_set *set, int64_t cols) {
     return (int)(cols & (set->tile_panels * FB_PANEL - 1));
+}
+
+/* Whether the last of so many columns can go to kernels/halved.h. */
+FB_INLINE bool fb_can_halve(const fb_worker *worker, int64_t cols) {
+    return (cols - 1) % FB_PANEL < FB_PANEL / 2 && fb_cpu.decodes_beside_fmas &&
+           worker->set->multiply_halved && !worker->slab.is_dot &&
+           fb_edge_columns(worker->set, cols) > FB_PANEL;
 }
 
 /* Whether a lone last panel goes to kernels/shuffled.h, given enough rows. */
