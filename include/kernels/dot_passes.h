@@ -96,12 +96,15 @@ FB_INLINE void take_passes(code_kind kind, const fb_dots *d, int passes, int run
  * `few` is, so they need only stay in L2. */
 FB_INLINE void take_in_passes(code_kind kind, const fb_dots *d, int passes, int first, int end, dot_pass *p) {
     const int at_once = turns_for(d, (kind == AS_FLOAT32 ? (d->is_far ? 2 : 3) : 64) * FB_CHUNK);
+    /* The first pass catches up with the prefetches, so short runs get a longer lead. Others lack room in L1.
+     */
+    const int lead = d->depth < FB_CHUNK * 3 / 2 ? (int)fb_max(at_once, turns_for(d, 3 * FB_CHUNK)) : at_once;
     for (int run = first; run < end; run += at_once) {
         p->turns = (int)fb_min(at_once, end - run);
         for (int k = 0; k < d->depth; k += p->depth) {
             p->depth = piece_depth(d, k);
             take_passes(kind, d, passes, run, k,
-                        d->is_far ? bytes_to_later_piece(kind, d, at_once, k + p->depth) : 0, p);
+                        d->is_far ? bytes_to_later_piece(kind, d, lead, k + p->depth) : 0, p);
         }
     }
 }
