@@ -70,11 +70,21 @@ static void pad_last_slice(const fb_worker *worker, fb_slab *slab) {
     slab->padded_k = last.window.col;
 }
 
+/* Short rows that need no padding are left end to end, so that they can be converted as one run. */
+static void convert_short_rows(const fb_worker *worker, fb_slab *slab) {
+    slab->data = worker->scratch->slab;
+    slab->stride = slab->window.cols;
+    fb_read_window(worker->set, &worker->product->a, slab->window, FB_READ_NEAREST, worker->scratch->slab,
+                   slab->stride);
+}
+
 static void point_at_rows(const fb_worker *worker, fb_slab *slab) {
     slab->data = in_place(&worker->product->a, slab->window);
     slab->stride = (ptrdiff_t)(worker->product->a.row_stride / 4);
     const bool needs_padding = slab->window.cols % FB_STEP && !slab->is_plain;
-    if (!slab->data || (needs_padding && slab->window.rows <= MOST_SLIM_ROWS))
+    if (!slab->data && !needs_padding && slab->window.cols < FB_CHUNK)
+        convert_short_rows(worker, slab);
+    else if (!slab->data || (needs_padding && slab->window.rows <= MOST_SLIM_ROWS))
         copy_rows(worker, slab, 0);
     else if (needs_padding)
         pad_last_slice(worker, slab);
