@@ -7,6 +7,7 @@ enum {
     RUN_AHEAD = 2048,
     CONVERTED_FLOATS = FB_WIDENED_SLICES * FB_SLICE_FLOATS,
     FEWEST_PAIRING_ROWS = 18, /* more than a doubled tile has */
+    FEWEST_WIDENING_ROWS = 48,
     LEAST_PAIRING_DEPTH = 96,
     LEAST_PAIRED_FLOATS = 5000,
 };
@@ -25,14 +26,16 @@ static bool has_direct_rows(const fb_view *a) {
            a->col_stride == fb_formats[a->type].size;
 }
 
-/* The pairing kernel hides the making of pairs. But it is slow to start a tile, and does not prefetch
- * weights. */
+/* The pairing kernel hides the making of pairs. But it is slow to start a tile, does not prefetch weights,
+ * and needs fp8 widened beforehand. */
+static int64_t fewest_pairing_rows(const fb_matrix *b, bool is_repeat) {
+    if (!is_repeat || fb_weight_bytes(b) > fb_cpu.l2_bytes * fb_cpu.l3_share)
+        return 2 * fb_min(fb_max(b->n, 2 * FB_PANEL), FB_GROUP * FB_PANEL);
+    return b->type == FB_BFLOAT16 || b->n <= FB_PANEL ? FEWEST_PAIRING_ROWS : FEWEST_WIDENING_ROWS;
+}
+
 static bool suits_pairing(const fb_product *product, int64_t rows, bool is_repeat) {
-    const fb_matrix *b = product->b;
-    const bool is_cached = is_repeat && fb_weight_bytes(b) <= fb_cpu.l2_bytes * fb_cpu.l3_share;
-    const int64_t fewest =
-        is_cached ? FEWEST_PAIRING_ROWS : 2 * fb_min(fb_max(b->n, 2 * FB_PANEL), FB_GROUP * FB_PANEL);
-    return rows >= fewest && has_direct_rows(&product->a);
+    return rows >= fewest_pairing_rows(product->b, is_repeat) && has_direct_rows(&product->a);
 }
 
 bool fb_suits_pairing_in_tiles(const fb_product *product, bool is_repeat) {
