@@ -89,7 +89,7 @@ FB_INLINE vec load_pairs(code_kind kind, const char *source, int count) {
     }
     const vec first = vec_load_first(source, (int)fb_min(count, 16));
     return vec_two_as_bfloat16(first,
-                              count > 16 ? vec_load_first(source + 64, count - 16) : vec_splat(-0.0f));
+                               count > 16 ? vec_load_first(source + 64, count - 16) : vec_splat(-0.0f));
 }
 
 FB_INLINE void make_pairs_of(code_kind kind, const char *source, ptrdiff_t stride, int rows, int cols,
