@@ -2,10 +2,7 @@
 #include "cpu.h"
 #include "gemm.h"
 
-enum {
-    FEWEST_EDGE_ROWS = 48,   /* that make up for widening an edge's weights beforehand */
-    FEWEST_COLUMN_ROWS = 96, /* from which kernels/column.h pays with any K */
-};
+enum { FEWEST_COLUMN_ROWS = 96 }; /* from which kernels/column.h pays with any K */
 
 /* A stack of wide tiles prefetches better than the plain kernel, but is slower at a short K or a ragged edge.
  */
@@ -130,13 +127,14 @@ bool fb_suits_plain_dots(const fb_worker *worker, int rows) {
  * widening would apply it again. */
 bool fb_edge_suits_plain_kernel(const fb_worker *worker, int64_t cols) {
     const fb_slab *slab = &worker->slab;
-    if (cols >= FB_GROUP * FB_PANEL || slab->is_plain || slab->window.rows < FEWEST_EDGE_ROWS ||
+    if (cols >= FB_GROUP * FB_PANEL || slab->is_plain || slab->window.rows < FB_FEWEST_EDGE_ROWS ||
         slab->route.gain || cols == worker->product->b->n)
         return false;
-    const bool is_worth_halving =
-        fb_can_halve(worker, cols) && (worker->is_repeat || slab->window.rows >= 2 * FEWEST_EDGE_ROWS);
-    return cols <= FB_PANEL || is_worth_halving ||
-           (!slab->is_dot && cols <= 4 * FB_MOST_QUADS && fb_quad_rows(worker->set, worker->product));
+    if (cols <= FB_PANEL ||
+        (!slab->is_dot && cols <= 4 * FB_MOST_QUADS && fb_quad_rows(worker->set, worker->product)))
+        return true;
+    const bool gains_a_little = fb_has_dense_dots(worker) ? cols <= 2 * FB_PANEL : fb_can_halve(worker, cols);
+    return gains_a_little && (worker->is_repeat || slab->window.rows >= 2 * FB_FEWEST_EDGE_ROWS);
 }
 
 /* Long rows come from memory more slowly if so many are read at once. */

@@ -20,14 +20,16 @@ static void multiply_plainly(const fb_worker *worker, const fb_row_tiles *tiles,
     multiply_group(&plain, tiles, s, fb_chunk_of(&plain.slab));
 }
 
-/* A last panel alone would wait for its few sums, unless its rows fill a tall tile or quads. So five are then
- * taken as two and three, which sums that outlast a slab don't allow. */
-FB_INLINE int64_t panels_of_next_group(const fb_worker *worker, int width, int64_t left) {
+/* A last panel alone would wait for its few sums, unless its rows fill a tall tile or quads, and the dot
+ * instructions wait even then. So five are taken as three and two. If sums outlast a slab, all slabs must
+ * agree. */
+FB_INLINE bool splits_five(const fb_worker *worker) {
     const fb_window *slab = &worker->slab.window;
-    const bool splits = left == FB_GROUP + 1 && width == FB_GROUP && worker->slab.is_plain &&
-                        (slab->rows == 4 || (slab->rows > FB_MAX_ROWS && slab->rows < 2 * FB_MAX_ROWS)) &&
-                        slab->cols == worker->product->b->k && fb_has_wide_tiles(worker->set);
-    return splits ? 2 : fb_min(width, left);
+    if (fb_has_dense_dots(worker) && slab->rows >= FB_FEWEST_EDGE_ROWS)
+        return true;
+    return worker->slab.is_plain &&
+           (slab->rows == 4 || (slab->rows > FB_MAX_ROWS && slab->rows < 2 * FB_MAX_ROWS)) &&
+           slab->cols == worker->product->b->k && fb_has_wide_tiles(worker->set);
 }
 
 void fb_run_task(fb_worker *worker, const fb_plan *plan, fb_task task) {
@@ -58,9 +60,11 @@ void fb_run_task(fb_worker *worker, const fb_plan *plan, fb_task task) {
         const int64_t spread_groups = fb_suits_spreading(worker, &tiles) ? (last - first) / FB_GROUP : 0;
         if (spread_groups)
             fb_multiply_spread(worker, &tiles, first, spread_groups);
-        for (int64_t panel = first + spread_groups * FB_GROUP, panels; panel < last; panel += panels) {
-            panels = panels_of_next_group(worker, width, last - panel);
-            const fb_rows sums = fb_group_sums(worker, panel - first, width);
+        int64_t place = spread_groups * FB_GROUP; /* of the next sums */
+        for (int64_t panel = first + place, panels; panel < last; panel += panels, place += width) {
+            const bool splits = last - panel == FB_GROUP + 1 && width == FB_GROUP && splits_five(worker);
+            panels = splits ? FB_GROUP - 1 : fb_min(width, last - panel);
+            const fb_rows sums = fb_group_sums(worker, place, width);
             const fb_slice s = {panel, (int)panels, slab_k, slab_k, sums};
             const bool is_edge = fb_edge_suits_plain_kernel(worker, b->n - panel * FB_PANEL);
             if (is_edge || worker->slab.lacks_pairs)

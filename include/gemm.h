@@ -21,6 +21,7 @@ enum {
     FB_MAX_BLOCK_ROWS = 256,
     FB_TINY_SIDE = 64, /* with K and N up to this, setting up a task shows, and blocks are taller */
     FB_MAX_TINY_BLOCK_ROWS = 768,
+    FB_FEWEST_EDGE_ROWS = 48, /* that make up for widening an edge's weights beforehand */
     FB_GROUP = 4,             /* panels; as many as the widest tile has */
     FB_MAX_GROUP = 64,        /* when they are streamed whole, or go to the plain kernel */
     FB_MOST_SHORT_GROUPS = 8, /* that are taken as one, when K is short */
@@ -103,6 +104,11 @@ FB_INLINE bool fb_has_wide_tiles(const fb_kernel_set *set) { return set->tile_pa
 
 FB_INLINE fb_decoder fb_dense_decoder(const fb_slab *slab) {
     return slab->is_dot ? FB_DECODE_DOT_BF16 : FB_DECODE_F32;
+}
+
+/* Whether the dot instructions take the weights as they are stored. */
+FB_INLINE bool fb_has_dense_dots(const fb_worker *worker) {
+    return worker->slab.is_dot && worker->product->b->type == FB_BFLOAT16;
 }
 
 /* Of the first tile. */

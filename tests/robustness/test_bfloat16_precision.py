@@ -141,7 +141,7 @@ def test_every_rest_of_k_and_of_rows_beside_the_tallest_tiles(rng, n):
 @pytest.mark.parametrize("kind", KINDS[:3], ids=str)
 def test_later_columns_find_the_rows_that_the_first_have_rounded(rng, kind):
     """A thread may start at any group of 64 columns, or half of one, and so at a lone last panel."""
-    for (n, k), threads in itertools.product([(65, 1103), (160, 2050), (200, 259)], [1, 2, 7]):
+    for (n, k), threads in itertools.product([(65, 1103), (130, 2050), (160, 600), (200, 259)], [1, 2, 7]):
         check_exact_products(rng, kind, n, k, [131, 18, 23, 48], threads=threads)
 
 
