@@ -100,7 +100,7 @@ static bool has_short_side(const fb_worker *worker, int rows) {
 
 bool fb_suits_plain_kernel(const fb_worker *worker, int rows) {
     const fb_matrix *b = worker->product->b;
-    if (fb_has_short_scaled_columns(b) || has_short_panels_in_l3(worker, rows))
+    if (fb_scales_short_panels(worker) || has_short_panels_in_l3(worker, rows))
         return true;
     if (suits_stacks(worker))
         return false;

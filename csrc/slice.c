@@ -95,7 +95,7 @@ static void widen_slice(const fb_worker *worker, int64_t panel, int panels, int6
     const int steps = (int)fb_ceil_div(end - k, FB_STEP);
     const float factor = fb_gain_factor(worker->slab.route);
     const fb_strips to = tile->widened;
-    if (fb_has_short_scaled_columns(b) && !worker->slab.is_dot) {
+    if (fb_scales_short_panels(worker)) {
         kernels->widen_panels(tile->weights, tile->table, steps, panels, factor, &tile->scales, to.data);
         tile->scales = fb_no_scales;
     } else if (b->k <= MOST_UNSTAGGERED_DEPTH && !fb_scales_each_weight(b)) {

@@ -43,8 +43,8 @@ int fb_slice_panels(const fb_worker *worker, const fb_row_tiles *tiles) {
      * plain kernel is often bound by those writes, so its weights may fill a quarter of L2. */
     const bool is_wide = worker->slab.is_plain && depth <= FB_CHUNK;
     const int64_t slices = is_wide ? fb_min(fb_cpu.l2_bytes / 16 / FB_SLICE_FLOATS, FB_WIDENED_SLICES) : 1;
-    const bool stays_in_l1 = fb_has_short_scaled_columns(b) && !worker->slab.is_dot; /* few rows need that */
-    const int64_t room = stays_in_l1 ? FB_CHUNK / 2 : slices * FB_CHUNK;
+    /* Even a lone row reads scaled weights from scratch, so those must stay in L1. */
+    const int64_t room = fb_scales_short_panels(worker) ? FB_CHUNK / 2 : slices * FB_CHUNK;
     const int64_t fitting = fb_div(room, fb_round_up(fb_max(depth, 1), FB_STEP));
     const int most = is_wide ? FB_MAX_GROUP / FB_GROUP : FB_MOST_SHORT_GROUPS;
     return fewest_panels(worker, tiles) * (int)fb_max(1, fb_min(fitting, most));

@@ -111,6 +111,13 @@ FB_INLINE bool fb_has_dense_dots(const fb_worker *worker) {
     return worker->slab.is_dot && worker->product->b->type == FB_BFLOAT16;
 }
 
+/* With so short a K, scaling each sum would show, so widening scales the weights. Changing the limit changes
+ * the results' bits. */
+FB_INLINE bool fb_scales_short_panels(const fb_worker *worker) {
+    const fb_matrix *b = worker->product->b;
+    return b->grid_rows == 1 && b->k <= 3 * FB_STEP && !worker->slab.is_dot;
+}
+
 /* Of the first tile. */
 FB_INLINE int fb_tile_panels(const fb_worker *worker, int rows) {
     const fb_slab *slab = &worker->slab;

@@ -229,7 +229,8 @@ typedef struct {
 
 /* How many panels of so short a K fit in registers, beside a row of `a`. */
 FB_INLINE int fb_held_panels(int depth) {
-    return depth <= 3 ? 8 : depth == 4 ? 6 : depth == 5 ? 5 : 10 - depth;
+    static const int panels[FB_MOST_HELD_DEPTH + 1] = {0, 8, 8, 8, 6, 5, 4, 3, 2};
+    return panels[depth];
 }
 
 typedef void fb_plain_kernel(const fb_plain *plain);

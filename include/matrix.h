@@ -106,12 +106,6 @@ FB_INLINE bool fb_scales_each_weight(const fb_matrix *matrix) {
     return matrix->grid_rows > 1 && matrix->block_k % FB_TUNED_BLOCK;
 }
 
-/* With so short a K, scaling each sum would show. So the weights are scaled here too, unless they go to the
- * dot instructions. */
-FB_INLINE bool fb_has_short_scaled_columns(const fb_matrix *matrix) {
-    return matrix->grid_rows == 1 && matrix->k <= 3 * FB_STEP;
-}
-
 /* The address of row `k` of a panel, for k a multiple of FB_STEP. */
 FB_INLINE uint8_t *fb_panel_at(const fb_matrix *matrix, int64_t panel, int64_t k) {
     return matrix->codes + panel * matrix->panel_stride + k * FB_PANEL * fb_formats[matrix->type].size;
