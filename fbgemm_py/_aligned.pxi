@@ -5,6 +5,9 @@ from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
 from libc.stdint cimport SIZE_MAX, uint8_t, uintptr_t
 from libc.string cimport strcpy
 
+from contextvars import Context
+from functools import partial
+
 
 cdef extern from "numpy/arrayobject.h":
     ctypedef struct PyDataMemAllocator:
@@ -28,8 +31,14 @@ cdef enum:
     HEADER = 16
     PADDING = HEADER + LINE
 
+cdef struct WantedArray:
+    int ndim
+    npy_intp *shape
+    int type_number
+
 cdef PyDataMem_Handler aligned_handler
-cdef object aligned_capsule
+cdef WantedArray wanted  # `shape` is NULL unless one is being made
+cdef object make_wanted_array
 
 
 # A block starts with its size, since the one that NumPy frees it with is only a guess from the array's shape.
@@ -76,7 +85,7 @@ cdef void aligned_free(void *context, void *data, size_t size) noexcept nogil:
 
 
 cdef make_aligned_handler():
-    global inner, aligned_capsule
+    global inner, make_wanted_array
     cdef void *default = PyCapsule_GetPointer(<object>PyDataMem_DefaultHandler, "mem_handler")
     inner = (<PyDataMem_Handler *>default).allocator
     strcpy(aligned_handler.name, "fbgemm_py")
@@ -84,15 +93,27 @@ cdef make_aligned_handler():
     aligned_handler.allocator = PyDataMemAllocator(
         inner.ctx, aligned_malloc, aligned_calloc, aligned_realloc, aligned_free
     )
-    aligned_capsule = PyCapsule_New(&aligned_handler, "mem_handler", NULL)
+    # NumPy keeps its allocator in a context variable. Entering a context is much quicker than setting that.
+    context = Context()
+    context.run(use_aligned_handler)
+    make_wanted_array = partial(context.run, new_wanted_array)
+
+
+def use_aligned_handler():
+    PyDataMem_SetHandler(PyCapsule_New(&aligned_handler, "mem_handler", NULL))
+
+
+def new_wanted_array():
+    return PyArray_SimpleNew(wanted.ndim, wanted.shape, wanted.type_number)
 
 
 cdef object new_aligned_array(int ndim, npy_intp *shape, int type_number):
-    current = PyDataMem_GetHandler()
-    if current is not <object>PyDataMem_DefaultHandler:  # the program has an allocator of its own
+    global wanted
+    # The program may have an allocator of its own. A context can't be entered twice at once.
+    if PyDataMem_GetHandler() is not <object>PyDataMem_DefaultHandler or wanted.shape:
         return PyArray_SimpleNew(ndim, shape, type_number)
-    PyDataMem_SetHandler(aligned_capsule)
+    wanted = WantedArray(ndim, shape, type_number)
     try:
-        return PyArray_SimpleNew(ndim, shape, type_number)
+        return make_wanted_array()
     finally:
-        PyDataMem_SetHandler(current)
+        wanted.shape = NULL

@@ -1,15 +1,18 @@
-"""The product. Its common case is kept short, because small layers take about a microsecond."""
+"""The product: converts its arguments, and explains what is wrong with them."""
 
-from typing import Any, Final, Literal
+from collections.abc import Callable
+from functools import update_wrapper
+from typing import Any, Literal, ParamSpec
 
 from numpy import ndarray
 
 from ._arrays import READABLE_TYPES, as_array
 from ._dtypes import RESULT_DTYPES, Array, storage_dtype
-from ._kernels import gemm, is_simple_out
+from ._kernels import gemm, make_shortcut
 from ._matrix import PackedMatrix
 from ._output import check_out, may_overlap
 from ._runtime import MOST_THREADS, checked_thread_count
+from ._stand_in import StandIn
 
 # The values of the C enums.
 _ACTIVATIONS = {None: 0, "relu": 1, "gelu": 2, "gelu_tanh": 3, "silu": 4}
@@ -20,9 +23,7 @@ _RESULT_TYPES = {
 }
 _ALLOWS_BFLOAT16 = {"float32": False, "bfloat16": True}
 
-# The defaults, as objects that `is` can recognise at once.
-_ONE, _ZERO = 1.0, 0.0
-_FULL: Final = "float32"
+_Arguments = ParamSpec("_Arguments")
 
 
 def _as_float(value: Any, argument: str) -> float:
@@ -37,17 +38,23 @@ def _unknown_option(argument: str, value: object, options: dict[Any, Any]) -> Ex
     return error(f"{argument} is {value!r}, but must be one of {', '.join(map(repr, options))}")
 
 
+def _with_shortcut(long_way: Callable[_Arguments, Array]) -> Callable[_Arguments, Array]:
+    tables = PackedMatrix, _ACTIVATIONS, _RESULT_TYPES, _ALLOWS_BFLOAT16, MOST_THREADS
+    return update_wrapper(make_shortcut(StandIn, tables), long_way)
+
+
+@_with_shortcut
 def packed_gemm(
     a: Any,
     b: PackedMatrix,
     *,
-    alpha: float = _ONE,
-    beta: float = _ZERO,
+    alpha: float = 1.0,
+    beta: float = 0.0,
     bias: Any = None,
     activation: Literal["relu", "gelu", "gelu_tanh", "silu"] | None = None,
     out: Array | None = None,
     out_dtype: Any = None,
-    precision: Literal["float32", "bfloat16"] = _FULL,
+    precision: Literal["float32", "bfloat16"] = "float32",
     threads: int | None = None,
 ) -> Array:
     """Return `activation(alpha * (a @ b) + beta * out + bias)`, for `a` of shape (..., K).
@@ -56,25 +63,6 @@ def packed_gemm(
     is not zero. `precision="bfloat16"` permits rounding `a` and using the CPU's bfloat16 instructions.
     `threads` defaults to `get_num_threads()`. The GIL is released.
     """
-    if type(a) is ndarray and (bias is None or type(bias) is ndarray):
-        try:
-            if out is None and threads is None and alpha is _ONE and beta is _ZERO:
-                if activation is None and precision is _FULL and out_dtype is None:
-                    return gemm(a, b._native) if bias is None else gemm(a, b._native, None, 0, bias)
-                code, allow_bfloat16 = _ACTIVATIONS[activation], _ALLOWS_BFLOAT16[precision]
-                out_type = 0 if out_dtype is None else _RESULT_TYPES[out_dtype]
-                return gemm(a, b._native, None, out_type, bias, alpha, beta, code, allow_bfloat16)
-            if (
-                type(alpha) is type(beta) is float
-                and out_dtype is None
-                and (threads is None or (type(threads) is int and 0 < threads <= MOST_THREADS))
-                and (beta == 0 if out is None else type(out) is ndarray and is_simple_out(out, a, bias))
-            ):
-                code, allow_bfloat16 = _ACTIVATIONS[activation], _ALLOWS_BFLOAT16[precision]
-                return gemm(a, b._native, out, 0, bias, alpha, beta, code, allow_bfloat16, threads or 0)
-        except (AttributeError, KeyError, TypeError, ValueError):
-            pass  # the long way converts the arguments, or explains what is wrong with them
-
     if not isinstance(b, PackedMatrix):
         raise TypeError(f"b is a {type(b).__name__}, but must be a PackedMatrix; make one with pack(b)")
     if type(a) is not ndarray or a.dtype.type not in READABLE_TYPES:

@@ -19,6 +19,7 @@ cdef extern from "numpy/arrayobject.h":
     ctypedef struct PyArrayObject
     int _import_array() except -1
     bint PyArray_Check(object)
+    bint PyArray_CheckExact(object)
     int PyArray_NDIM(PyArrayObject *)
     int PyArray_TYPE(PyArrayObject *)
     char *PyArray_BYTES(PyArrayObject *)
@@ -63,17 +64,22 @@ cdef inline PyArrayObject *as_ndarray(array) except NULL:
     return <PyArrayObject *>array
 
 
+cdef inline int type_of(PyArrayObject *array) noexcept:
+    """An fb_type, or -1."""
+    return type_of_number[PyArray_TYPE(array)] if 0 <= PyArray_TYPE(array) < MOST_TYPE_NUMBERS else -1
+
+
 cdef int describe(array, c.fb_view *view) except -1:
     """Views `array` as rows of its last axis. Returns 0 if no single stride walks the other axes."""
     cdef PyArrayObject *header = as_ndarray(array)
-    cdef int axis, last = PyArray_NDIM(header) - 1, number = PyArray_TYPE(header)
+    cdef int axis, last = PyArray_NDIM(header) - 1
     cdef npy_intp *shape = PyArray_DIMS(header)
     cdef npy_intp *strides = PyArray_STRIDES(header)
     cdef bint is_even = True
-    if not 0 <= number < MOST_TYPE_NUMBERS or type_of_number[number] < 0:
+    if type_of(header) < 0:
         raise TypeError(f"cannot read an array of {array.dtype}")
     view.data = PyArray_BYTES(header)
-    view.type = <c.fb_type>type_of_number[number]
+    view.type = <c.fb_type>type_of(header)
     view.swapped = PyArray_ISBYTESWAPPED(header)
     view.cols = shape[last] if last >= 0 else 1
     view.col_stride = strides[last] if last >= 0 else 0
@@ -235,34 +241,47 @@ cdef object empty_result(PyArrayObject *a, int64_t n, unsigned type):
     return PyArray_SimpleNew(last + 1, shape, number_of_type[type])
 
 
-cdef bint lies_beyond(PyArrayObject *upper, PyArrayObject *lower) noexcept:
-    """Whether the first byte of `upper` comes after the last of `lower`."""
-    cdef size_t start = <size_t>PyArray_BYTES(upper)
-    cdef size_t end = <size_t>PyArray_BYTES(lower) + PyArray_ITEMSIZE(lower)
-    cdef int axis
-    for axis in range(PyArray_NDIM(upper)):
-        start += min(PyArray_STRIDES(upper)[axis], 0) * (PyArray_DIMS(upper)[axis] - 1)
-    for axis in range(PyArray_NDIM(lower)):
-        end += max(PyArray_STRIDES(lower)[axis], 0) * (PyArray_DIMS(lower)[axis] - 1)
-    return start >= end
+cdef struct Options:  # as `gemm` takes them
+    unsigned out_type
+    float alpha, beta
+    unsigned activation
+    bint allow_bfloat16
+    int threads
+    size_t team
 
 
-cdef bint lie_apart(first, second) except -1:
-    return (lies_beyond(as_ndarray(first), as_ndarray(second))
-            or lies_beyond(<PyArrayObject *>second, <PyArrayObject *>first))
-
-
-def is_simple_out(out, a, bias):
-    """Whether `out` passes the checks that `gemm` leaves to its caller, as far as a quick look can tell."""
-    cdef PyArrayObject *target = as_ndarray(out)
-    cdef PyArrayObject *source = as_ndarray(a)
-    cdef int axis
-    if not PyArray_ISCARRAY(target) or PyArray_NDIM(target) != PyArray_NDIM(source):
-        return False
-    for axis in range(PyArray_NDIM(source) - 1):
-        if PyArray_DIMS(target)[axis] != PyArray_DIMS(source)[axis]:
-            return False
-    return lie_apart(out, a) and (bias is None or lie_apart(out, bias))
+cdef object multiply(a, Matrix b, out, bias, const Options *options):
+    cdef const c.fb_kernel_set *kernels = current_set
+    cdef PyArrayObject *header = as_ndarray(a)
+    cdef c.fb_product product
+    cdef bint done
+    if PyArray_NDIM(header) == 0 or PyArray_DIMS(header)[PyArray_NDIM(header) - 1] != b.k:
+        raise ValueError(f"a has shape {a.shape}, but b has shape ({b.k}, {b.n}), so a must be (..., {b.k})")
+    if out is None:
+        out = empty_result(header, b.n, options.out_type)
+    a = describe_or_copy(a, &product.a)
+    target = describe_or_copy(out, &product.out)
+    if (product.out.rows != product.a.rows or product.out.cols != b.n or product.out.type > c.FB_BFLOAT16
+            or not PyArray_ISWRITEABLE(<PyArrayObject *>out) or options.activation > c.FB_SILU):
+        raise ValueError("out or activation does not suit this product")
+    product.bias.data = NULL
+    if bias is not None:
+        if PyArray_NDIM(as_ndarray(bias)) != 1 or PyArray_DIMS(<PyArrayObject *>bias)[0] != b.n:
+            raise ValueError(f"bias has shape {bias.shape}, but must have shape ({b.n},)")
+        describe(bias, &product.bias)
+    product.b = b.matrix
+    product.alpha = options.alpha
+    product.beta = options.beta
+    product.activation = <c.fb_activation>options.activation
+    product.allow_bfloat16 = options.allow_bfloat16
+    product.threads = options.threads if options.threads > 0 else default_threads
+    product.team = <c.fb_team *>options.team
+    with nogil:
+        done = c.fb_gemm(kernels, &product)
+    check_scratch(done)
+    if target is not out:
+        out[...] = target
+    return out
 
 
 def gemm(a, Matrix b not None, out=None, unsigned out_type=0, bias=None, float alpha=1, float beta=0,
@@ -271,37 +290,11 @@ def gemm(a, Matrix b not None, out=None, unsigned out_type=0, bias=None, float a
 
     `team` is 0, or the address of an fb_team function.
     """
-    cdef const c.fb_kernel_set *kernels = current_set
-    cdef PyArrayObject *header = as_ndarray(a)
-    cdef c.fb_product product
-    cdef bint done
-    if PyArray_NDIM(header) == 0 or PyArray_DIMS(header)[PyArray_NDIM(header) - 1] != b.k:
-        raise ValueError(f"a has shape {a.shape}, but b has shape ({b.k}, {b.n}), so a must be (..., {b.k})")
-    if out is None:
-        out = empty_result(header, b.n, out_type)
-    a = describe_or_copy(a, &product.a)
-    target = describe_or_copy(out, &product.out)
-    if (product.out.rows != product.a.rows or product.out.cols != b.n or product.out.type > c.FB_BFLOAT16
-            or not PyArray_ISWRITEABLE(<PyArrayObject *>out) or activation > c.FB_SILU):
-        raise ValueError("out or activation does not suit this product")
-    product.bias.data = NULL
-    if bias is not None:
-        if PyArray_NDIM(as_ndarray(bias)) != 1 or PyArray_DIMS(<PyArrayObject *>bias)[0] != b.n:
-            raise ValueError(f"bias has shape {bias.shape}, but must have shape ({b.n},)")
-        describe(bias, &product.bias)
-    product.b = b.matrix
-    product.alpha = alpha
-    product.beta = beta
-    product.activation = <c.fb_activation>activation
-    product.allow_bfloat16 = allow_bfloat16
-    product.threads = threads if threads > 0 else default_threads
-    product.team = <c.fb_team *>team
-    with nogil:
-        done = c.fb_gemm(kernels, &product)
-    check_scratch(done)
-    if target is not out:
-        out[...] = target
-    return out
+    cdef Options options = Options(out_type, alpha, beta, activation, allow_bfloat16, threads, team)
+    return multiply(a, b, out, bias, &options)
+
+
+include "_shortcut.pxi"
 
 
 def cpu_name():

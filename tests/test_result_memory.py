@@ -60,3 +60,4 @@ def test_other_arrays_keep_their_allocator_even_after_a_failure():
     with pytest.raises(MemoryError):
         np.broadcast_to(np.float32(1), (2**52, 1)) @ fb.pack(np.ones((1, 128), np.float32))
     assert get_handler_name() == before
+    assert get_handler_name(counting_product(300)) == "fbgemm_py"
