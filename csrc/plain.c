@@ -2,7 +2,7 @@
 #include "cpu.h"
 #include "gemm.h"
 
-enum { MOST_ROWS_AT_ONCE = 96, LEAST_HALVED_WORK = 10 * FB_CHUNK, LEAST_HALVED_DEPTH = 20 };
+enum { MOST_ROWS_AT_ONCE = 96, LEAST_HALVED_DEPTH = 20, LEAST_DEPTH_OF_FIVE = 96 };
 
 typedef char dense_rows_fit[(FB_MAX_TINY_BLOCK_ROWS + 1) * FB_PANEL / 2 <= FB_TILE_FLOATS ? 1 : -1];
 
@@ -10,9 +10,10 @@ FB_INLINE void multiply_panels(const fb_plain_kernels *kernels, const fb_plain *
     (p->block ? kernels->multiply_blocks : kernels->multiply)(p);
 }
 
-/* Takes the columns beyond the last whole tile by a kernel of their own, and the others as usual. */
-static void multiply_with_edge(const fb_kernel_set *set, void (*multiply_edge)(fb_plain *), fb_plain *p) {
-    const int edge_cols = fb_edge_columns(set, p->cols), whole_cols = p->cols - edge_cols;
+/* Takes so many last columns by a kernel of their own, and the others as usual. */
+static void multiply_with_edge(const fb_kernel_set *set, void (*multiply_edge)(fb_plain *), int edge_cols,
+                               fb_plain *p) {
+    const int whole_cols = p->cols - edge_cols;
     if (whole_cols) {
         p->cols = whole_cols;
         multiply_panels(&set->plain, p);
@@ -26,10 +27,14 @@ static void multiply_with_edge(const fb_kernel_set *set, void (*multiply_edge)(f
         multiply_panels(&set->plain, p);
 }
 
-/* See kernels/halved.h, which must make up for one more call and for its slower end. */
+/* See kernels/halved.h, which must make up for one more call and for its slower end. Two panels have only its
+ * tall tile, and save less. */
 FB_INLINE bool suits_halved_edge(const fb_worker *worker, const fb_plain *p) {
-    return p->rows * p->depth >= LEAST_HALVED_WORK && p->depth >= LEAST_HALVED_DEPTH &&
-           fb_can_halve(worker, p->cols);
+    if (p->depth < LEAST_HALVED_DEPTH || !fb_can_halve(worker, p->cols))
+        return false;
+    if (fb_edge_columns(worker->set, p->cols) < 2 * FB_PANEL)
+        return p->rows * p->depth >= 10 * FB_CHUNK;
+    return (p->rows == 4 || p->rows > 5) && p->rows * p->depth >= FB_CHUNK;
 }
 
 FB_INLINE bool suits_shuffled_edge(const fb_worker *worker, const fb_plain *p) {
@@ -62,20 +67,24 @@ FB_INLINE bool suits_short_rows(const fb_worker *worker, const fb_plain *p) {
 
 /* It may use `p` up. A task that ends or starts in mid-group can have an edge too wide for quads. */
 FB_INLINE void multiply(const fb_worker *worker, fb_plain *p) {
+    const fb_kernel_set *set = worker->set;
+    const int edge_cols = fb_edge_columns(set, p->cols);
     if (suits_short_rows(worker, p))
-        worker->set->multiply_short_rows(p);
+        set->multiply_short_rows(p);
     else if (suits_storing_in_order(worker, p))
-        worker->set->multiply_in_order(p);
-    else if (worker->slab.takes_quads && fb_edge_columns(worker->set, p->cols) <= 4 * FB_MOST_QUADS)
-        multiply_with_edge(worker->set, worker->set->multiply_quads, p);
+        set->multiply_in_order(p);
+    else if (p->depth >= LEAST_DEPTH_OF_FIVE && fb_halves_five(worker, p->cols))
+        multiply_with_edge(set, set->multiply_halved, 2 * FB_PANEL + edge_cols, p);
+    else if (worker->slab.takes_quads && edge_cols <= 4 * FB_MOST_QUADS)
+        multiply_with_edge(set, set->multiply_quads, edge_cols, p);
     else if (suits_halved_edge(worker, p))
-        multiply_with_edge(worker->set, worker->set->multiply_halved, p);
+        multiply_with_edge(set, set->multiply_halved, edge_cols, p);
     else if (suits_shuffled_edge(worker, p))
-        multiply_with_edge(worker->set, worker->set->multiply_shuffled, p);
+        multiply_with_edge(set, set->multiply_shuffled, edge_cols, p);
     else if (worker->slab.lacks_pairs)
-        worker->set->multiply_pairing(p);
+        set->multiply_pairing(p);
     else
-        multiply_panels(worker->slab.is_dot ? &worker->set->plain_dots : &worker->set->plain, p);
+        multiply_panels(worker->slab.is_dot ? &set->plain_dots : &set->plain, p);
 }
 
 /* For sets without masks. Whole panels go straight into `out`, and the ragged one by way of scratch. */
@@ -160,7 +169,7 @@ static bool try_rounding(const fb_worker *worker, const fb_slice *s, const fb_pl
 FB_INLINE fb_plain describe_slice(const fb_worker *worker, const fb_slice *s, const fb_tile *tile) {
     const fb_view *a = &worker->product->a;
     const int depth = (int)(s->end - s->k), step = worker->slab.is_dot ? FB_STEP / 2 : FB_STEP;
-    const bool has_blocks = tile->segment_count > 1;
+    const bool has_blocks = tile->segment_count > 1 && worker->product->b->scales;
     const char *unpaired = worker->slab.lacks_pairs ? fb_view_at(a, worker->slab.window.row, s->k) : NULL;
     return (fb_plain){
         .a = tile->a,
@@ -176,7 +185,7 @@ FB_INLINE fb_plain describe_slice(const fb_worker *worker, const fb_slice *s, co
         .result = tile->sums,
         .rows = worker->slab.window.rows,
         .cols = fb_columns_in(worker->product, s->panel, s->panels),
-        .depth = worker->slab.is_dot ? (depth + 1) / 2 : depth,
+        .depth = (int)fb_min(worker->slab.is_dot ? (depth + 1) / 2 : depth, FB_CHUNK),
         .first_block = has_blocks ? tile->segments[0].steps * step : 0,
         .block = has_blocks ? tile->segments[1].steps * step : 0,
         .is_first = !s->k,
@@ -190,10 +199,25 @@ FB_INLINE fb_plain describe_slice(const fb_worker *worker, const fb_slice *s, co
     };
 }
 
+/* Unscaled float32 needs no preparing, so its slices can be deep. This leaves `p` at the last chunk. */
+static void multiply_leading_chunks(const fb_worker *worker, int64_t depth, fb_plain *p) {
+    for (; depth > FB_CHUNK; depth -= FB_CHUNK) {
+        fb_plain chunk = *p;
+        multiply(worker, &chunk);
+        p->a += FB_CHUNK;
+        p->weights += FB_CHUNK * FB_LINE;
+        p->addend = p->sums;
+        p->is_first = p->is_bare = p->is_lean = false;
+    }
+    p->depth = (int)depth;
+}
+
 void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile *tile) {
     const fb_product *product = worker->product;
     fb_plain rest = describe_slice(worker, s, tile);
     fb_aim_plain_prefetch(worker, &rest);
+    if (tile->segment_count > 1 && !rest.block)
+        multiply_leading_chunks(worker, s->end - s->k, &rest);
     if (s->end < product->b->k) {
         multiply(worker, &rest);
         return;

@@ -9,6 +9,8 @@ typedef char a_group_of_scales_fits[FB_MAX_SEGMENTS * FB_GROUP <= FB_SCALE_ROWS 
 int fb_slice_depth(const fb_worker *worker, const fb_row_tiles *tiles) {
     const fb_matrix *b = worker->product->b;
     const bool is_relay = worker->slab.decoding == FB_IN_RELAY;
+    if (worker->slab.is_plain && b->type == FB_FLOAT32 && !b->scales)
+        return FB_MAX_SEGMENTS * FB_CHUNK;
     if (!is_relay && !fb_is_streaming(&worker->slab, tiles->count))
         return fb_shared_depth(worker);
     if (!is_relay && fb_tile_panels(worker, tiles->heights[0]) == 1)

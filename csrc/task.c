@@ -20,16 +20,17 @@ static void multiply_plainly(const fb_worker *worker, const fb_row_tiles *tiles,
     multiply_group(&plain, tiles, s, fb_chunk_of(&plain.slab));
 }
 
-/* A last panel alone would wait for its few sums, unless its rows fill a tall tile or quads, and the dot
- * instructions wait even then. So five are taken as three and two. If sums outlast a slab, all slabs must
- * agree. */
-FB_INLINE bool splits_five(const fb_worker *worker) {
+/* How many of five last panels go first. One alone would wait for its few sums, unless its rows fill a tall
+ * tile or quads, and the dot instructions wait even then. If sums outlast a slab, all slabs must agree. */
+FB_INLINE int first_of_five(const fb_worker *worker, int64_t panel) {
     const fb_window *slab = &worker->slab.window;
     if (fb_has_dense_dots(worker) && slab->rows >= FB_FEWEST_EDGE_ROWS)
-        return true;
-    return worker->slab.is_plain &&
-           (slab->rows == 4 || (slab->rows > FB_MAX_ROWS && slab->rows < 2 * FB_MAX_ROWS)) &&
-           slab->cols == worker->product->b->k && fb_has_wide_tiles(worker->set);
+        return 3;
+    if (!worker->slab.is_plain || slab->cols < worker->product->b->k || !fb_has_wide_tiles(worker->set))
+        return FB_GROUP;
+    if (fb_halves_five(worker, fb_columns_in(worker->product, panel, FB_GROUP + 1)))
+        return 2;
+    return slab->rows == 4 || (slab->rows > FB_MAX_ROWS && slab->rows < 2 * FB_MAX_ROWS) ? 3 : FB_GROUP;
 }
 
 void fb_run_task(fb_worker *worker, const fb_plan *plan, fb_task task) {
@@ -62,8 +63,8 @@ void fb_run_task(fb_worker *worker, const fb_plan *plan, fb_task task) {
             fb_multiply_spread(worker, &tiles, first, spread_groups);
         int64_t place = spread_groups * FB_GROUP; /* of the next sums */
         for (int64_t panel = first + place, panels; panel < last; panel += panels, place += width) {
-            const bool splits = last - panel == FB_GROUP + 1 && width == FB_GROUP && splits_five(worker);
-            panels = splits ? FB_GROUP - 1 : fb_min(width, last - panel);
+            const bool has_five = last - panel == FB_GROUP + 1 && width == FB_GROUP;
+            panels = has_five ? first_of_five(worker, panel) : fb_min(width, last - panel);
             const fb_rows sums = fb_group_sums(worker, place, width);
             const fb_slice s = {panel, (int)panels, slab_k, slab_k, sums};
             const bool is_edge = fb_edge_suits_plain_kernel(worker, b->n - panel * FB_PANEL);

@@ -192,6 +192,14 @@ FB_INLINE bool fb_can_halve(const fb_worker *worker, int64_t cols) {
            fb_edge_columns(worker->set, cols) > FB_PANEL;
 }
 
+/* Whether they end in five panels, which the plain kernel should take as two and a halved three. Few whole
+ * tiles of quads are as quick. */
+FB_INLINE bool fb_halves_five(const fb_worker *worker, int64_t cols) {
+    const int rows = worker->slab.window.rows;
+    return cols > FB_GROUP * FB_PANEL && cols % (FB_GROUP * FB_PANEL) < FB_PANEL && rows >= 4 &&
+           (rows % 16 || rows > 32) && fb_can_halve(worker, cols - 2 * FB_PANEL);
+}
+
 /* Whether a lone last panel goes to kernels/shuffled.h, given enough rows. */
 bool fb_suits_shuffling(const fb_kernel_set *set, const fb_product *product);
 

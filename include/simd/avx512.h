@@ -149,6 +149,8 @@ FB_PRIMITIVE vec vec_pick_in_quads(vec a, vec b, bool odd) {
 /* For halved.h: eight floats twice; the lower half of `a` with the upper of `b`; the upper half twice. */
 FB_PRIMITIVE vec vec_splat_half(const float *p) { return _mm512_broadcast_f32x8(_mm256_loadu_ps(p)); }
 FB_PRIMITIVE vec vec_blend_halves(vec a, vec b) { return _mm512_mask_blend_ps(0xff00, a, b); }
+FB_PRIMITIVE vec vec_blend_quads(vec a, vec b) { return _mm512_mask_blend_ps(0xf0f0, a, b); }
+FB_PRIMITIVE vec vec_second_quad(vec x) { return _mm512_shuffle_f32x4(x, x, 0x55); }
 FB_PRIMITIVE vec vec_upper_half(vec x) { return _mm512_shuffle_f32x4(x, x, 0xee); }
 
 FB_PRIMITIVE vec vec_load_float16(const void *p) { return _mm512_cvtph_ps(load_32_bytes(p)); }
