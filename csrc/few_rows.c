@@ -29,8 +29,10 @@ static bool beats_taller_tiles(const fb_kernel_set *set, const fb_product *produ
     const fb_matrix *b = product->b;
     const int64_t rows = product->a.rows;
     if (!fb_has_wide_tiles(set) || b->k < 2 * FB_CHUNK || !fb_view_has_float_rows(&product->a) ||
-        panels == FB_GROUP || panels > FB_GROUP + 1)
+        panels > FB_GROUP + 1)
         return false;
+    if (panels == FB_GROUP) /* only where reading the padding would crowd L2 */
+        return b->folded_quads == 1 && b->k > 3 * FB_FOLD && rows <= 3;
     if (panels == 1)
         return rows <= set->tile_rows || rows > FB_MAX_ROWS;
     if (b->folds)

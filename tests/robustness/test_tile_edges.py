@@ -152,6 +152,17 @@ def test_a_k_of_a_few_takes_each_columns_scale(isa, rng, k):
         assert_array_equal(a @ packed, wide(a) @ (wide(b) * scale), err_msg=f"{m}x{n}")
 
 
+@pytest.mark.parametrize("kind", [("float32", None), ("float8_e4m3fn", (32, 1))], ids=str)
+def test_rows_that_share_a_last_panel_fill_out_and_nothing_around_it(isa, rng, kind):
+    """Two or four share each vector of it. The longest K takes its chunks in one slice."""
+    for whole, rest, k in itertools.product([2, 3, 4], [4, 5, 8], [97, 513]):
+        packed, weights = exact_weights(rng, (k, 16 * whole + rest), kind)
+        a = small_integers(rng, (110, k))
+        product = wide(a) @ weights
+        for m in (4, 7, 8, 9, 14, 110):
+            check_inside_a_frame(a[:m], packed, product[:m], 0, 0.7 if m % 2 else 1.0, 0)
+
+
 @every_weight_kind
 def test_stacks_of_tall_tiles_fill_out_and_nothing_around_it(isa, rng, kind):
     """With an alpha of 1 a stack runs to its end, and otherwise it pauses after each tile."""
