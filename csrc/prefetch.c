@@ -148,7 +148,6 @@ void fb_spread_prefetch(const fb_worker *worker, const fb_slice *s, int64_t row,
     const fb_view *out = &worker->product->out;
     const bool writes_out = s->end == worker->product->b->k && fb_view_has_float_rows(out);
     const fb_rows result = writes_out ? fb_out_rows(out, row, s->panel) : tile->sums;
-    prefetch->to_l2 = !fb_cpu.likes_l1_prefetches;
     prefetch->sums = (uintptr_t)result.data;
     prefetch->sums_stride = result.stride * (ptrdiff_t)sizeof(float);
     const int steps_to_store = (int)fb_min(steps, fb_chunk_of(&worker->slab) / FB_STEP);

@@ -87,6 +87,8 @@ void fb_multiply_slice(const fb_worker *worker, const fb_row_tiles *tiles, const
     }
 
     fb_stack_kernel *stack = stack_kernel(worker, tiles, s->panels, &tile);
+    if (stack)
+        tile.prefetch.to_l2 = !fb_cpu.likes_l1_prefetches;
     if (stack && fb_has_wide_tiles(worker->set))
         fb_spread_prefetch(worker, s, row, tiles->counts[0] + tiles->counts[1], &tile);
     for (int kind = 0; kind < 2; kind++) {

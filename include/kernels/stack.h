@@ -80,7 +80,7 @@ FB_INLINE void prefetch_piece(int panel, const fb_prefetch *plan, sums_ahead *su
         sums->rows--;
     }
     for (ptrdiff_t offset = 0; offset < PIECE_STEPS * plan->step; offset += FB_LINE)
-        prefetch_to_l2(at->ahead + offset);
+        tile_prefetch_weights(plan->to_l2, 1, at->ahead + offset, 0);
     at->ahead += PIECE_STEPS * plan->step;
 }
 
