@@ -6,12 +6,13 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ._dtypes import READABLE_DTYPES, Array
+from ._dtypes import READABLE_DTYPES, STORAGE_DTYPES, Array
 
 # Scalar types, unlike dtypes, are the same in either byte order. Some integer sizes have two.
 READABLE_TYPES = frozenset(
     dtype.type for dtype in (*READABLE_DTYPES, *map(np.dtype, np.typecodes["AllInteger"]))
 )
+_BFLOAT16 = STORAGE_DTYPES["bfloat16"]
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:
@@ -19,18 +20,42 @@ def _is_instance(value: object, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def _from_torch(tensor: Any, argument: str) -> Array:
+def _check_storage(tensor: Any, argument: str) -> None:
+    """Offloading frees a parameter's storage and keeps its shape, and `numpy()` does not notice."""
+    needed, held = tensor.nbytes, tensor.untyped_storage().nbytes()
+    if needed and (tensor.storage_offset() or not tensor.is_contiguous()):
+        steps = [(size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)]
+        needed = (tensor.storage_offset() + sum(steps) + 1) * tensor.element_size()
+    if held < needed:
+        cause = f"has {held} of its {needed} bytes" if held else "has been freed"
+        raise ValueError(f"{argument} is a tensor whose storage {cause}, so it has no values to read")
+
+
+def from_torch(tensor: Any, argument: str) -> Array:
+    """A tensor as a NumPy array, with a short cut for the usual activations."""
+    torch = sys.modules["torch"]
+    dtype = tensor.dtype
+    if dtype is torch.float32 or dtype is torch.bfloat16:
+        try:
+            _check_storage(tensor, argument)
+            if dtype is torch.float32:
+                return np.asarray(tensor.numpy())
+            return np.asarray(tensor.view(torch.int16).numpy().view(_BFLOAT16))
+        except (TypeError, RuntimeError):
+            pass  # the long way copes, or says why it can't
+    return _from_any_tensor(tensor, argument)
+
+
+def _from_any_tensor(tensor: Any, argument: str) -> Array:
     torch = sys.modules["torch"]
     if tensor.device.type != "cpu":
         raise TypeError(f"{argument} is a tensor on {tensor.device}, but must be on the CPU")
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         raise TypeError(f"{argument} is a sparse, nested or quantized tensor, but must be a dense one")
-    tensor = tensor.detach().resolve_conj().resolve_neg()
     narrow_type = getattr(ml_dtypes, str(tensor.dtype).removeprefix("torch."), None)
     try:
-        # Offloading frees a parameter's storage and keeps its shape, and numpy() does not notice.
-        if not tensor.untyped_storage().nbytes() and tensor.numel():
-            raise ValueError(f"{argument} is a tensor whose storage has been freed, so it has no values")
+        _check_storage(tensor, argument)
+        tensor = tensor.detach().resolve_conj().resolve_neg()
         if narrow_type is None or not tensor.is_floating_point():
             return np.asarray(tensor.numpy())
         integers = tensor.view(torch.uint8 if tensor.element_size() == 1 else torch.int16)
@@ -42,7 +67,7 @@ def _from_torch(tensor: Any, argument: str) -> Array:
 def as_any_array(value: Any, argument: str) -> Array:
     """A plain NumPy array of whatever element type `value` has."""
     if _is_instance(value, "torch", "Tensor"):
-        return _from_torch(value, argument)
+        return from_torch(value, argument)
     if _is_instance(value, "numpy.ma", "MaskedArray"):
         raise TypeError(
             f"{argument} is a masked array, whose mask would be ignored; pass {argument}.filled()"

@@ -12,11 +12,12 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
+from .._arrays import as_array, from_torch
 from .._kernels import gemm
 from .._matrix import PackedMatrix
 from .._runtime import MOST_THREADS
 from . import _team
-from ._tensors import as_numpy, as_tensor
+from ._tensors import as_tensor
 
 # The values of the C enum. float64 is computed in float32.
 _RESULT_TYPES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2, torch.float64: 0}
@@ -67,18 +68,15 @@ def _multiply(x: torch.Tensor, packed: PackedMatrix, bias: torch.Tensor | None) 
     dtype = x.dtype
     if dtype not in _RESULT_TYPES:
         raise TypeError(f"input has the type {dtype}; expected float32, bfloat16, float16 or float64")
-    y = gemm(
-        as_numpy(x, "input"),
-        packed._native,
-        out_type=_RESULT_TYPES[dtype],
-        bias=None if bias is None else as_numpy(bias, "bias"),
-        allow_bfloat16=dtype is torch.bfloat16,
-        threads=min(torch.get_num_threads(), MOST_THREADS),
-        team=_team.launcher,
-    )
+    a = from_torch(x, "input")
+    added = None if bias is None else (from_torch if bias.dtype is dtype else as_array)(bias, "bias")
+    out_type, allow_bfloat16 = _RESULT_TYPES[dtype], dtype is torch.bfloat16
+    threads = min(torch.get_num_threads(), MOST_THREADS)
+    # Keywords would take as long as a small product.
+    y = gemm(a, packed._native, None, out_type, added, 1.0, 0.0, 0, allow_bfloat16, threads, _team.launcher)
     if dtype is torch.float32:
         return torch.from_numpy(y)
-    return as_tensor(y).to(dtype)
+    return as_tensor(y).to(dtype) if dtype is torch.float64 else as_tensor(y)
 
 
 def look_up(indices: torch.Tensor, packed: PackedMatrix, dtype: torch.dtype) -> torch.Tensor:

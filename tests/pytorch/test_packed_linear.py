@@ -310,7 +310,7 @@ def two_torch_threads():
 
 def test_it_follows_torchs_thread_count(two_torch_threads, monkeypatch):
     asked, gemm = [], fbt._ops.gemm
-    monkeypatch.setattr(fbt._ops, "gemm", lambda *a, **k: asked.append(k["threads"]) or gemm(*a, **k))
+    monkeypatch.setattr(fbt._ops, "gemm", lambda *a: asked.append(a[-2]) or gemm(*a))
     fb.set_num_threads(5)
     for threads in (1, 2):
         torch.set_num_threads(threads)

@@ -20,6 +20,34 @@ def test_a_tensor_whose_storage_was_freed_is_refused(dtype):
     assert fb.pack(torch.ones((0, 3))).shape == (0, 3)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+def test_a_tensor_whose_storage_was_cut_short_is_refused(dtype):
+    torch = require("torch")
+    rows = torch.ones((6, 4), dtype=getattr(torch, dtype))
+    beyond = rows[:4], rows[3], rows[::3], rows[:4].T
+    within = rows[:3], rows[2], rows[:3:2], rows[:3].T, rows[0].expand(100, 4), rows[5:5]
+    rows.untyped_storage().resize_(rows[:3].nbytes)
+    for tensor in beyond:
+        with pytest.raises(ValueError, match=r"x is a tensor whose storage has \d+ of its \d+ bytes"):
+            fb.cast(tensor, "float32")
+    assert [fb.cast(tensor, "float32").sum() for tensor in within] == [12, 4, 8, 12, 400, 0]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("freed", ["input", "bias"])
+def test_a_layer_refuses_a_tensor_whose_storage_was_freed(freed, dtype):
+    torch = require("torch")
+    dense = torch.nn.Linear(4, 4, dtype=getattr(torch, dtype))
+    layer, x = require("fbgemm_py.torch").PackedLinear.from_linear(dense), torch.ones_like(dense.weight)
+    layer.bias = torch.nn.Parameter(torch.ones_like(dense.bias))
+    (x if freed == "input" else layer.bias).untyped_storage().resize_(0)
+    with (
+        torch.no_grad(),
+        pytest.raises(ValueError, match=f"{freed} is a tensor whose storage has been freed"),
+    ):
+        layer(x)
+
+
 def test_a_list_of_tensors_that_numpy_cannot_read_is_a_type_error():
     rows = [require("torch").ones(2, requires_grad=True)]
     with pytest.raises(TypeError, match="b cannot be read as an array"):
