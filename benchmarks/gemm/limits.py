@@ -38,6 +38,7 @@ def _cold_memory() -> np.ndarray:
 
 
 def _read_calls(nbytes: int, streams: int) -> Calls:
+    nbytes -= nbytes % (64 * streams)  # each stream is whole lines
     start = -(-_cold_memory().ctypes.data // 4096) * 4096
     addresses = range(start, start + COLD_BYTES - nbytes + 1, nbytes)
     sizes = ctypes.c_int64(nbytes), ctypes.c_int64(streams)
