@@ -92,6 +92,21 @@ static void aim_at_sums(const fb_worker *worker, const fb_slice *s, fb_prefetch 
     prefetch->sums = (uintptr_t)rows.data + (uintptr_t)(worker->set->tile_rows * prefetch->sums_stride);
 }
 
+/* Each stream runs through a part of the group's panels. Short ones make that so brief that starting it would
+ * show, so they are prefetched whole, and the last tiles turn to the next group. Returns the distance. */
+static int64_t lead_streams(const fb_worker *worker, int64_t panel, int panels, fb_prefetch *prefetch) {
+    const fb_matrix *b = worker->product->b;
+    const int64_t distance = stream_distance(worker, panels), stride = b->panel_stride;
+    const int64_t longest = distance * (fb_formats[b->type].size == 1 ? 2 : 1) + FB_LINE;
+    if ((panel + panels) * FB_PANEL >= b->n || stride > longest || !stride)
+        return distance;
+    const int64_t passes = fb_div(panels, fb_tile_panels(worker, worker->slab.window.rows));
+    const int64_t lead = fb_max(fb_min(fb_div(distance + stride / 2, stride), passes), 1);
+    prefetch->late_panel = (int)(passes - lead);
+    prefetch->late_jump = (ptrdiff_t)((panels - passes) * stride);
+    return lead * stride;
+}
+
 static void aim_stream(const fb_worker *worker, int64_t panel, int panels, int64_t k, int64_t end,
                        fb_prefetch *prefetch) {
     const uintptr_t here = (uintptr_t)fb_panel_at(worker->product->b, panel, k);
@@ -108,7 +123,7 @@ static void aim_stream(const fb_worker *worker, int64_t panel, int panels, int64
         prefetch->address = here + (uintptr_t)l2_stream_distance(worker);
         prefetch->to_l2 = true;
     } else {
-        prefetch->address = here + (uintptr_t)stream_distance(worker, panels);
+        prefetch->address = here + (uintptr_t)lead_streams(worker, panel, panels, prefetch);
     }
 }
 

@@ -49,6 +49,9 @@ extern const fb_strips fb_no_scales;
 typedef struct {
     uintptr_t address; /* may lie beyond the matrix, so it is no pointer */
     ptrdiff_t step, second_line, leap, panel_stride;
+    /* Tiles that start at `late_panel` or beyond add `late_jump` to `address`. */
+    ptrdiff_t late_jump;
+    int late_panel;
     bool to_l2;          /* and no further; for a stack, or a decoder that `streams_to_l2` */
     int64_t share, left; /* the bytes of a panel that a tile covers, and that are still to be covered */
     /* If not 0, a stacked tile covers only `lone_panel` out of every so many, and they take turns. */

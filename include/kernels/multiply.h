@@ -137,7 +137,7 @@ FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, bool wi
         .weights_stride = spacing * tile->panel_stride,
         .widened = widens ? strip_at(&tile->widened, 0, first) : NULL,
         .widened_stride = widens ? spacing * tile->widened.panel_stride : 0,
-        .ahead = plan.address + first * plan.panel_stride,
+        .ahead = plan.address + first * plan.panel_stride + (first < plan.late_panel ? 0 : plan.late_jump),
     };
     plan.panel_stride *= spacing;
     stage stages[STAGES];
