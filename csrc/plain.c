@@ -66,7 +66,7 @@ FB_INLINE bool suits_short_rows(const fb_worker *worker, const fb_plain *p) {
 }
 
 /* It may use `p` up. A task that ends or starts in mid-group can have an edge too wide for quads. */
-FB_INLINE void multiply(const fb_worker *worker, fb_plain *p) {
+static void multiply(const fb_worker *worker, fb_plain *p) {
     const fb_kernel_set *set = worker->set;
     const int edge_cols = fb_edge_columns(set, p->cols);
     if (suits_short_rows(worker, p))
