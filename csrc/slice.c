@@ -110,6 +110,16 @@ static void widen_slice(const fb_worker *worker, int64_t panel, int panels, int6
     }
 }
 
+/* See kernels/abreast.h. From memory, a panel's first segments come late, unless the tile has no other. */
+static bool suits_abreast(const fb_worker *worker) {
+    const fb_matrix *b = worker->product->b;
+    if (worker->slab.window.rows > 1 || worker->is_repeat)
+        return worker->slab.window.rows == 1;
+    const bool has_long_segments = b->grid_rows <= 1 || b->block_k >= FB_CHUNK / 2;
+    return fb_formats[b->type].size == 1 && !worker->slab.is_dot && has_long_segments &&
+           (b->k >= 16 * FB_CHUNK || b->n <= FB_PANEL);
+}
+
 fb_multiply_kernel *fb_prepare_slice(const fb_worker *worker, int64_t panel, int panels, int64_t k,
                                      int64_t end, fb_tile *tile) {
     const fb_matrix *b = worker->product->b;
@@ -125,7 +135,7 @@ fb_multiply_kernel *fb_prepare_slice(const fb_worker *worker, int64_t panel, int
     if (slab->doubled)
         return slab->doubled;
     if (slab->decoding == FB_IN_REGISTERS)
-        return slab->window.rows == 1 && worker->is_repeat ? kernels->multiply_cached_row : kernels->multiply;
+        return suits_abreast(worker) ? kernels->multiply_one_row : kernels->multiply;
 
     const int steps = (int)fb_ceil_div(end - k, FB_STEP);
     const int panel_floats =

@@ -163,8 +163,8 @@ typedef struct {
 typedef void fb_row_dots_kernel(const fb_row_dots *dots, float totals[4]);
 
 typedef struct {
-    fb_multiply_kernel *multiply;            /* decodes in registers; NULL if the set lacks it */
-    fb_multiply_kernel *multiply_cached_row; /* the same for one row, if the weights are cached */
+    fb_multiply_kernel *multiply;         /* decodes in registers; NULL if the set lacks it */
+    fb_multiply_kernel *multiply_one_row; /* the same for one row; see kernels/abreast.h */
     fb_widen_kernel *widen;
     fb_widen_blocks_kernel *widen_blocks; /* for the table and half decoders */
     fb_widen_panels_kernel *widen_panels; /* likewise */

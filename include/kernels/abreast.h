@@ -1,5 +1,5 @@
 /* One row by one panel would wait for each FMA in turn, so it takes several segments side by side.
- * Memory would serve such short streams slowly, so the weights must be cached. */
+ * Memory would serve such short streams slowly. Only those of fp8 are small enough to be prefetched whole. */
 
 /* Whether multiply_rows would leave the last panel alone, and it has enough segments. Only dense weights have
  * loops for fewer than a tile's width, which keeps the code small. */
@@ -23,11 +23,12 @@ FB_INLINE void take_abreast(fb_decoder decoder, int count, int panel, const fb_s
     const fb_prefetch plan = {.step = operands_in(decoder, 1) * operand_bytes(decoder),
                               .second_line = operand_bytes(decoder),
                               .panel_stride = bytes};
+    const bool is_fp8 = operand_bytes(decoder) == 16;
     cursor abreast = {.a = at->a,
                       .a_apart = operands,
                       .weights = at->weights,
                       .weights_stride = bytes,
-                      .ahead = (uintptr_t)at->weights + 4 * FB_LINE};
+                      .ahead = (uintptr_t)at->weights + (is_fp8 ? count * bytes : 4 * FB_LINE)};
     stage stages[STAGES];
     decoding_aids aids = start_decoding(decoder, 1, count, at->weights, bytes, tile->table, stages);
     tile_sums c;

@@ -85,7 +85,7 @@
     static void multiply_##name(const fb_tile *tile, int rows, int panels) {                                 \
         multiply(FB_DECODE_##name, rows, panels, tile);                                                      \
     }                                                                                                        \
-    static void multiply_##name##_cached_row(const fb_tile *tile, int rows, int panels) {                    \
+    static void multiply_##name##_one_row(const fb_tile *tile, int rows, int panels) {                       \
         if (ends_abreast(FB_DECODE_##name, panels, tile))                                                    \
             multiply_abreast(FB_DECODE_##name, --panels, tile);                                              \
         if (panels)                                                                                          \
@@ -132,7 +132,7 @@
      TILE_WIDTH(d, 7),                                                                                       \
      TILE_WIDTH(d, 8)}
 #define TILES_OF(name)                                                                                       \
-    .multiply = multiply_##name, .multiply_cached_row = multiply_##name##_cached_row,                        \
+    .multiply = multiply_##name, .multiply_one_row = multiply_##name##_one_row,                              \
     .lone_tile_rows = LONE_TILE_ROWS(FB_DECODE_##name), .streams_to_l2 = STREAMS_TO_L2(FB_DECODE_##name),    \
     .panels = TILE_WIDTHS(FB_DECODE_##name)
 #define DECODING_TILES_OF(name) TILES_OF(name), .most_rows = MOST_ROWS_IN_REGISTERS(FB_DECODE_##name)
