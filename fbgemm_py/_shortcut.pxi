@@ -1,6 +1,7 @@
 # A Python frame would be half of a small product's time. So `packed_gemm` has a vectorcall function, which
 # multiplies at once unless an argument needs converting or explaining. Cython's own are several times slower.
 
+from cpython.long cimport PyLong_AsLongAndOverflow
 from cpython.object cimport PyObject
 
 
@@ -90,6 +91,7 @@ cdef bint read_keyword(name, value, Keywords *keywords) except -1:
     """Whether it is a plain one. Names are nearly always interned, and take the long way if not."""
     cdef Options *options = &keywords.options
     cdef int code
+    cdef long count
     if name is "bias":
         keywords.bias = <PyObject *>value
         return value is None or is_readable(keywords.bias)
@@ -108,9 +110,10 @@ cdef bint read_keyword(name, value, Keywords *keywords) except -1:
         keywords.has_out_type = True
         options.out_type = code = look_up(result_types, value)
         return code >= 0
-    if name is "threads" and type(value) is int and 0 < value <= most_threads:
-        options.threads = value
-        return True
+    if name is "threads" and type(value) is int:
+        count = PyLong_AsLongAndOverflow(value, &code)  # -1 if it overflows
+        options.threads = <int>count
+        return 0 < count <= most_threads
     if name is "alpha" and type(value) is float:
         options.alpha = value
         return True
