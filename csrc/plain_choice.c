@@ -68,11 +68,15 @@ static bool is_small_and_ragged(const fb_matrix *b, int rows) {
     return b->n % FB_PANEL && rows > FB_MAX_ROWS && fb_weight_bytes(b) <= 1024 * fb_min(rows, 128);
 }
 
+static bool ends_in_half_a_panel(const fb_kernel_set *set, int64_t cols) {
+    return set->has_half_panels && (cols - 1) % FB_PANEL < FB_PANEL / 2;
+}
+
 /* Tiles multiply all of a last panel that is half empty. With few panels, that costs more than taking
  * the weights from L3 unaided, and with enough rows more than widening them beforehand. */
 static bool saves_half_a_panel(const fb_worker *worker, int rows) {
     const fb_matrix *b = worker->product->b;
-    if (!worker->set->has_half_panels || (b->n - 1) % FB_PANEL >= FB_PANEL / 2 || b->n > 9 * FB_PANEL)
+    if (!ends_in_half_a_panel(worker->set, b->n) || b->n > 9 * FB_PANEL)
         return false;
     return worker->is_repeat && fb_weight_bytes(b) <= fb_cpu.l2_bytes * 6 &&
            rows >= 12 + (b->type == FB_FLOAT32 ? 0 : b->n / 4);
@@ -133,7 +137,9 @@ bool fb_edge_suits_plain_kernel(const fb_worker *worker, int64_t cols) {
     if (cols <= FB_PANEL ||
         (!slab->is_dot && cols <= 4 * FB_MOST_QUADS && fb_quad_rows(worker->set, worker->product)))
         return true;
-    const bool gains_a_little = fb_has_dense_dots(worker) ? cols <= 2 * FB_PANEL : fb_can_halve(worker, cols);
+    const bool gains_a_little = fb_has_dense_dots(worker)
+                                    ? cols <= 2 * FB_PANEL
+                                    : fb_can_halve(worker, cols) || ends_in_half_a_panel(worker->set, cols);
     return gains_a_little && (worker->is_repeat || slab->window.rows >= 2 * FB_FEWEST_EDGE_ROWS);
 }
 

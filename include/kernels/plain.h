@@ -110,6 +110,14 @@ FB_INLINE int count_tile_pairs(const fb_plain *p) {
 #endif
 
 /* One panel gives few chains of FMAs, so it takes the tallest tile that there is. */
+#ifdef HALF_PANEL_ROWS
+#define LONE_PANEL_ROWS HALF_PANEL_ROWS
+#else
+#define LONE_PANEL_ROWS LONE_TILE_ROWS(PLAIN_DECODER)
+#endif
+
+FB_INLINE bool is_lone_panel(int cols) { return cols <= fb_min(MOST_EDGE_COLS, FB_PANEL); }
+
 FB_INLINE void take_lone_panel(fb_plain *p) {
 #ifdef SLIM_TILE_ROWS
     const int pairs = count_tile_pairs(p);
@@ -119,7 +127,7 @@ FB_INLINE void take_lone_panel(fb_plain *p) {
         *p = rest;
     }
 #endif
-    const int rows = LONE_TILE_ROWS(PLAIN_DECODER);
+    const int rows = LONE_PANEL_ROWS;
     for (; p->rows >= rows; fb_skip_rows(p, rows)) {
         fb_plain tile = *p;
         plain_tile(rows, 1, true, p->is_far, &tile);
@@ -160,6 +168,19 @@ FB_INLINE int plain_tile_rows(int left) {
 
 static void multiply_plain(const fb_plain *plain) {
     fb_plain p = *plain;
+#ifdef HALF_PANEL_ROWS
+    if (p.cols > FB_PANEL && (p.cols - 1) % FB_PANEL < MOST_EDGE_COLS && p.rows >= HALF_PANEL_ROWS &&
+        p.depth >= 64) {
+        fb_plain part = p; /* the last half a panel has a tile of another height */
+        part.cols &= -FB_PANEL;
+        multiply_plain(&part);
+        part.cols = p.cols;
+        part.is_far = false;
+        fb_skip_panels(&part, p.cols / FB_PANEL);
+        multiply_plain(&part);
+        return;
+    }
+#endif
 #if defined(MOST_SHALLOW_DEPTH) && !defined(HAS_DOT)
     if (p.is_first && p.depth <= MOST_SHALLOW_DEPTH && p.rows >= TILE_ROWS)
         fb_skip_rows(&p, multiply_shallow(plain));
@@ -172,7 +193,7 @@ static void multiply_plain(const fb_plain *plain) {
 #endif
     if (!p.cols)
         return;
-    if (p.cols <= fb_min(MOST_EDGE_COLS, FB_PANEL))
+    if (is_lone_panel(p.cols))
         take_lone_panel(&p);
 #ifdef HAS_DOT
     else if (suits_taller_tiles(&p))

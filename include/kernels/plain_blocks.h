@@ -89,9 +89,9 @@ FB_INLINE void blocks_rows(int rows, int row, const fb_plain *p) {
 }
 
 static void multiply_plain_blocks(const fb_plain *p) {
-    const int tallest = LONE_TILE_ROWS(PLAIN_DECODER);
+    const int tallest = LONE_PANEL_ROWS;
     int row = 0;
-    for (; tallest > TILE_ROWS && p->cols <= FB_PANEL && row + tallest <= p->rows; row += tallest)
+    for (; tallest > TILE_ROWS && is_lone_panel(p->cols) && row + tallest <= p->rows; row += tallest)
         blocks_tile(tallest, 1, true, row, 0, p);
     for (int rows; row < p->rows; row += rows) {
         rows = plain_tile_rows(p->rows - row);

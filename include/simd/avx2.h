@@ -16,10 +16,11 @@
 #define MOST_SHALLOW_DEPTH 5 /* see shallow.h; beyond it, the registers are too few */
 #define QUAD_ROWS(quads) ((quads) == 1 ? 12 : 0) /* see quads.h */
 #define HAS_HALF_PANELS
-#define HAS_SQUARES /* see squares.h */
-#define HAS_TRIOS   /* see trios.h */
-#define HAS_RELAY   /* see relay.h */
-#define PACKS_BYTES /* see bytes.h */
+#define HALF_PANEL_ROWS 8 /* of a plain tile of half a panel, since six sums would wait for each other */
+#define HAS_SQUARES       /* see squares.h */
+#define HAS_TRIOS         /* see trios.h */
+#define HAS_RELAY         /* see relay.h */
+#define PACKS_BYTES       /* see bytes.h */
 #define HAS_SHIFT
 #define SHIFT_REORDERS_LANES
 
