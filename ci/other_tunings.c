@@ -54,7 +54,7 @@ static fb_kernel_set retune(const fb_kernel_set *own) {
         &fb_cpu.fast_subnormals,    &fb_cpu.likes_many_streams,  &fb_cpu.likes_far_prefetches,
         &fb_cpu.slow_tables,        &fb_cpu.slow_float16,        &fb_cpu.slow_wide_loads,
         &fb_cpu.fetches_ahead,      &fb_cpu.decodes_beside_fmas, &fb_cpu.has_distant_cores,
-        &fb_cpu.shifts_beat_tables, &fb_cpu.likes_l1_prefetches};
+        &fb_cpu.shifts_beat_tables, &fb_cpu.likes_l1_prefetches, &fb_cpu.likes_two_streams};
     for (size_t index = 0; index < sizeof traits / sizeof *traits; index++)
         *traits[index] = below(2);
     fb_cpu.bytes_in_flight = 2048 << below(3);

@@ -22,7 +22,7 @@ enter_scratch wheels
 copy_sources source
 # This builds the wheel from the sdist, in an environment that has only the declared build requirements.
 python -m build --outdir dist source >build.log 2>&1 || fail "$(cat build.log)"
-auditwheel repair --wheel-dir wheelhouse dist/*.whl 2>audit.log || fail "$(cat audit.log)"
+auditwheel repair --strip --wheel-dir wheelhouse dist/*.whl 2>audit.log || fail "$(cat audit.log)"
 wheel=$(echo wheelhouse/*.whl)
 abi3audit --strict "$wheel"
 python "$ROOT/ci/check_wheel.py" "$wheel"

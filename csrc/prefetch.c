@@ -7,6 +7,7 @@ enum {
     FP8_BYTES_IN_FLIGHT = 4096, /* at least, for narrow tiles that decode at about memory's pace */
     SHORT_DEPTH = 2048,         /* of K; see wants_l2_stream */
     SHORT_ROW = 48,             /* floats of `a`; a tile reads shorter ones almost in order */
+    MOST_ROWS_IN_TWOS = 6,
     MOST_SWEPT_DEPTH = 32,
     MOST_SWEPT_FLOATS = 9216,
 };
@@ -61,6 +62,18 @@ static bool wants_split_chunks(const fb_worker *worker) {
     return fb_cpu.likes_many_streams && fb_is_likely_in_memory(worker) && can_prefetch_twice(worker);
 }
 
+/* Other CPUs read two streams up to a tenth faster than four. Two panels of fp8 would wait for each FMA. */
+static bool wants_twos(const fb_worker *worker, int panels) {
+    const int rows = worker->slab.window.rows;
+    return fb_cpu.likes_two_streams && panels >= FB_GROUP && fb_tile_panels(worker, rows) == FB_GROUP &&
+           fb_formats[worker->product->b->type].size > 1 && rows <= MOST_ROWS_IN_TWOS &&
+           fb_is_likely_in_memory(worker);
+}
+
+static int64_t distance_in_twos(const fb_worker *worker) {
+    return fb_cpu.bytes_in_flight / 8 * (worker->product->b->type == FB_FLOAT32 ? 3 : 5);
+}
+
 /* It stays within the matrix, since each prefetch from a page that is not mapped walks the page tables. */
 uintptr_t fb_next_slice(const fb_worker *worker, int64_t panel, int panels, int64_t end) {
     const fb_matrix *b = worker->product->b;
@@ -94,13 +107,15 @@ static void aim_at_sums(const fb_worker *worker, const fb_slice *s, fb_prefetch 
 
 /* Each stream runs through a part of the group's panels. Short ones make that so brief that starting it would
  * show, so they are prefetched whole, and the last tiles turn to the next group. Returns the distance. */
-static int64_t lead_streams(const fb_worker *worker, int64_t panel, int panels, fb_prefetch *prefetch) {
+static int64_t lead_streams(const fb_worker *worker, int64_t panel, int panels, int64_t distance,
+                            fb_prefetch *prefetch) {
     const fb_matrix *b = worker->product->b;
-    const int64_t distance = stream_distance(worker, panels), stride = b->panel_stride;
+    const int64_t stride = b->panel_stride;
     const int64_t longest = distance * (fb_formats[b->type].size == 1 ? 2 : 1) + FB_LINE;
     if ((panel + panels) * FB_PANEL >= b->n || stride > longest || !stride)
         return distance;
-    const int64_t passes = fb_div(panels, fb_tile_panels(worker, worker->slab.window.rows));
+    const int64_t passes =
+        fb_div(panels, prefetch->takes_twos ? 2 : fb_tile_panels(worker, worker->slab.window.rows));
     const int64_t lead = fb_max(fb_min(fb_div(distance + stride / 2, stride), passes), 1);
     prefetch->late_panel = (int)(passes - lead);
     prefetch->late_jump = (ptrdiff_t)((panels - passes) * stride);
@@ -123,7 +138,10 @@ static void aim_stream(const fb_worker *worker, int64_t panel, int panels, int64
         prefetch->address = here + (uintptr_t)l2_stream_distance(worker);
         prefetch->to_l2 = true;
     } else {
-        prefetch->address = here + (uintptr_t)lead_streams(worker, panel, panels, prefetch);
+        prefetch->takes_twos = wants_twos(worker, panels);
+        const int64_t distance =
+            prefetch->takes_twos ? distance_in_twos(worker) : stream_distance(worker, panels);
+        prefetch->address = here + (uintptr_t)lead_streams(worker, panel, panels, distance, prefetch);
     }
 }
 

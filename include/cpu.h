@@ -18,7 +18,7 @@ typedef struct {
     bool fast_subnormals;   /* FMA takes subnormal operands at full speed */
     int bytes_in_flight;    /* how much prefetching it takes to keep memory busy */
     int l2_bytes_in_flight; /* the same if the lines go only as far as L2; 0 unless that is quicker */
-    bool likes_many_streams, likes_far_prefetches;
+    bool likes_many_streams, likes_two_streams, likes_far_prefetches;
     bool likes_l1_prefetches; /* even of lines that will have left L1 again by the time that they are used */
     bool slow_tables;         /* vpermi2b takes three operations */
     bool slow_float16;        /* converting it takes an FMA's turn */

@@ -52,6 +52,7 @@ typedef struct {
     /* Tiles that start at `late_panel` or beyond add `late_jump` to `address`. */
     ptrdiff_t late_jump;
     int late_panel;
+    bool takes_twos;     /* a tile of four panels of float32 or 16 bits then takes only two at once */
     bool to_l2;          /* and no further; for a stack, or a decoder that `streams_to_l2` */
     int64_t share, left; /* the bytes of a panel that a tile covers, and that are still to be covered */
     /* If not 0, a stacked tile covers only `lone_panel` out of every so many, and they take turns. */

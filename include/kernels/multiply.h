@@ -16,9 +16,12 @@ FB_INLINE void tile_prefetch_to_l2(int panels, uintptr_t ahead, ptrdiff_t stride
 }
 /* clang-format on */
 
+FB_INLINE bool has_wide_weights(fb_decoder decoder) {
+    return is_dense(decoder) || decoder == FB_DECODE_F16 || decoder == FB_DECODE_BF16;
+}
+
 FB_INLINE bool prefetches_twice(fb_decoder decoder, int rows) {
-    const bool is_16_bits = decoder == FB_DECODE_F16 || decoder == FB_DECODE_BF16;
-    return is_dense(decoder) || (is_16_bits && rows <= FB_MOST_TWO_STREAM_ROWS);
+    return is_dense(decoder) || (has_wide_weights(decoder) && rows <= FB_MOST_TWO_STREAM_ROWS);
 }
 
 /* The kind of prefetch is part of the instruction, so a choice takes a second copy of a loop. Only the widest
@@ -175,7 +178,8 @@ FB_INLINE void multiply_rows(fb_decoder decoder, bool widens, int rows, int pane
     if (rows > LONE_TILE_ROWS(decoder) || (!is_dense(decoder) && rows > MOST_ROWS_IN_REGISTERS(decoder)))
         return;
     const int width = tile_width(decoder, rows);
-    const int passes = panels / width;
+    const bool takes_twos = width > 2 && has_wide_weights(decoder) && !widens && tile->prefetch.takes_twos;
+    const int passes = takes_twos ? 0 : panels / width;
     const bool interleaves = width > 1 && tile->interleaves;
     for (int pass = 0; pass < passes; pass++)
         multiply_panels(decoder, rows, width, widens, interleaves ? pass : pass * width,
@@ -187,8 +191,10 @@ FB_INLINE void multiply_rows(fb_decoder decoder, bool widens, int rows, int pane
     }
     /* With six rows, a turn of four k by two panels makes clang load every activation first, and spill. */
     if (width > 2 && first + 2 <= panels && (rows < 6 || !FB_IS_HALF(decoder))) {
-        multiply_panels(decoder, rows, 2, widens, first, 1, tile);
-        first += 2;
+        const int twos = takes_twos ? panels / 2 : 1;
+        for (int pass = 0; pass < twos; pass++)
+            multiply_panels(decoder, rows, 2, widens, first + pass, twos, tile);
+        first += 2 * twos;
     }
     for (; width > 1 && first < panels; first++)
         multiply_panels(decoder, rows, 1, widens, first, 1, tile);

@@ -217,6 +217,18 @@ def test_few_rows_by_a_matrix_that_exceeds_l2(isa, rng, name):
         assert_array_equal(fb.packed_gemm(a[:m], packed, precision=precision), product[:m])
 
 
+@pytest.mark.parametrize("name", WIDE)
+def test_few_rows_by_many_short_panels_from_memory(isa, rng, name):
+    """Tiles may take those two at a time. The last groups have five, six and seven."""
+    a = small_integers(rng, (6, 40))
+    for n in (30 * 1024 + rest for rest in (70, 96, 100)):
+        packed, weights = exact_weights(rng, (40, n), (name, None))
+        product = wide(a) @ weights
+        for m in (1, 2, 5, 6):
+            np.ones(1) @ ANOTHER_MATRIX
+            assert_array_equal(fb.packed_gemm(a[:m], packed, threads=1), product[:m])
+
+
 @pytest.mark.parametrize("shape", [(256, 4200), (301, 2090), (11_100, 330)], ids=str)
 def test_float32_from_memory_fills_out_and_nothing_around_it(isa, rng, shape):
     """Narrow tiles then take their panels from all over the matrix. The longest K takes two slabs."""
