@@ -7,7 +7,6 @@ enum {
     FP8_BYTES_IN_FLIGHT = 4096, /* at least, for narrow tiles that decode at about memory's pace */
     SHORT_DEPTH = 2048,         /* of K; see wants_l2_stream */
     SHORT_ROW = 48,             /* floats of `a`; a tile reads shorter ones almost in order */
-    MOST_ROWS_IN_TWOS = 6,
     MOST_SWEPT_DEPTH = 32,
     MOST_SWEPT_FLOATS = 9216,
 };
@@ -62,12 +61,17 @@ static bool wants_split_chunks(const fb_worker *worker) {
     return fb_cpu.likes_many_streams && fb_is_likely_in_memory(worker) && can_prefetch_twice(worker);
 }
 
-/* Other CPUs read two streams up to a tenth faster than four. Two panels of fp8 would wait for each FMA. */
+/* Other CPUs read two streams up to a tenth faster than four. Two panels of fp8 would wait for each FMA. From
+ * L3 so would two of 16 bits, and taller tiles lose there too, so those must be sure of a miss. */
 static bool wants_twos(const fb_worker *worker, int panels) {
+    const fb_matrix *b = worker->product->b;
     const int rows = worker->slab.window.rows;
-    return fb_cpu.likes_two_streams && panels >= FB_GROUP && fb_tile_panels(worker, rows) == FB_GROUP &&
-           fb_formats[worker->product->b->type].size > 1 && rows <= MOST_ROWS_IN_TWOS &&
-           fb_is_likely_in_memory(worker);
+    if (!fb_cpu.likes_two_streams || panels < FB_GROUP || fb_tile_panels(worker, rows) < FB_GROUP ||
+        fb_formats[b->type].size == 1)
+        return false;
+    if (b->type == FB_FLOAT32 && rows <= 4)
+        return fb_is_likely_in_memory(worker);
+    return fb_weight_bytes(b) > fb_cpu.l2_bytes * fb_cpu.l3_share * (worker->is_repeat ? 4 : 1);
 }
 
 static int64_t distance_in_twos(const fb_worker *worker) {

@@ -220,13 +220,13 @@ def test_few_rows_by_a_matrix_that_exceeds_l2(isa, rng, name):
 @pytest.mark.parametrize("name", WIDE)
 def test_few_rows_by_many_short_panels_from_memory(isa, rng, name):
     """Tiles may take those two at a time. The last groups have five, six and seven."""
-    a = small_integers(rng, (6, 40))
-    for n in (30 * 1024 + rest for rest in (70, 96, 100)):
-        packed, weights = exact_weights(rng, (40, n), (name, None))
-        product = wide(a) @ weights
+    a, b = small_integers(rng, (6, 40)), small_integers(rng, (40, 101), name)
+    for n in (104 * 1024 + rest for rest in (70, 96, 100)):
+        columns = np.arange(n) % 101
+        packed, product = fb.pack(b[:, columns]), (wide(a) @ wide(b))[:, columns]
         for m in (1, 2, 5, 6):
             np.ones(1) @ ANOTHER_MATRIX
-            assert_array_equal(fb.packed_gemm(a[:m], packed, threads=1), product[:m])
+            assert np.array_equal(fb.packed_gemm(a[:m], packed, threads=1), product[:m]), f"{m}x{n}"
 
 
 @pytest.mark.parametrize("shape", [(256, 4200), (301, 2090), (11_100, 330)], ids=str)
