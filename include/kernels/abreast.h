@@ -23,12 +23,13 @@ FB_INLINE void take_abreast(fb_decoder decoder, int count, int panel, const fb_s
     const fb_prefetch plan = {.step = operands_in(decoder, 1) * operand_bytes(decoder),
                               .second_line = operand_bytes(decoder),
                               .panel_stride = bytes};
-    const bool is_fp8 = operand_bytes(decoder) == 16;
+    /* It is a constant, since clang would spill another pointer. */
+    const int lead = operand_bytes(decoder) == 16 ? 4 * FB_CHUNK * 16 : 4 * FB_LINE;
     cursor abreast = {.a = at->a,
                       .a_apart = operands,
                       .weights = at->weights,
                       .weights_stride = bytes,
-                      .ahead = (uintptr_t)at->weights + (is_fp8 ? count * bytes : 4 * FB_LINE)};
+                      .ahead = (uintptr_t)at->weights + lead};
     stage stages[STAGES];
     decoding_aids aids = start_decoding(decoder, 1, count, at->weights, bytes, tile->table, stages);
     tile_sums c;
