@@ -29,49 +29,47 @@ static const struct {
 enum { SET_COUNT = sizeof best_first / sizeof *best_first };
 static fb_kernel_set whole_sets[SET_COUNT];
 
-static fb_kernel_set with_borrowed_kernels(fb_kernel_set set) {
-#ifdef FB_AMX
-    if (set.amx.start) {
-        const fb_kernel_set own = set;
-        set = fb_set_avx512_vbmi;
-        set.name = own.name;
-        set.amx = own.amx;
-        set.make_pairs = fb_set_avx512_bf16.make_pairs;
-    }
-#endif
 #ifdef FB_X86
-    if (set.multiply_dot_stack)
-        set.decoders[FB_DECODE_TABLE] = fb_set_avx512_vbmi.decoders[FB_DECODE_TABLE];
-#endif
-    const fb_kernel_set *lender = set.without_tables;
-    if (lender) {
-        set.decoders[FB_DECODE_F32] = lender->decoders[FB_DECODE_F32];
-        set.decoders[FB_DECODE_F16] = lender->decoders[FB_DECODE_F16];
-        set.decoders[FB_DECODE_BF16] = lender->decoders[FB_DECODE_BF16];
-        set.multiply_stack = lender->multiply_stack;
-        set.multiply_few_rows = lender->multiply_few_rows;
-        set.add_dots = lender->add_dots;
-        set.plain = lender->plain;
-        set.multiply_quads = lender->multiply_quads;
-        set.multiply_halved = lender->multiply_halved;
-        set.multiply_in_order = lender->multiply_in_order;
-        set.multiply_shuffled = lender->multiply_shuffled;
-        set.multiply_short_rows = lender->multiply_short_rows;
-        memcpy(set.quad_rows, lender->quad_rows, sizeof set.quad_rows);
-    }
-    if (lender && fb_cpu.shifts_beat_tables) {
-        set.decoders[FB_DECODE_E4_SHIFT] = lender->decoders[FB_DECODE_E4_SHIFT];
-        set.decoders[FB_DECODE_E5_SHIFT] = lender->decoders[FB_DECODE_E5_SHIFT];
-    }
+static void add_tables(fb_kernel_set *set) {
+    set->decoders[FB_DECODE_TABLE] = fb_set_avx512_vbmi.decoders[FB_DECODE_TABLE];
+    set->without_tables = &fb_set_avx512;
+    if (!fb_cpu.shifts_beat_tables)
+        set->decoders[FB_DECODE_E4_SHIFT] = set->decoders[FB_DECODE_E5_SHIFT] = (fb_decoder_kernels){0};
+}
+
+static void add_dots(const fb_kernel_set *own, fb_kernel_set *set) {
+    set->decoders[FB_DECODE_DOT_BF16] = own->decoders[FB_DECODE_DOT_BF16];
+    set->decoders[FB_DECODE_DOT_TABLE] = own->decoders[FB_DECODE_DOT_TABLE];
+    set->multiply_dot_stack = own->multiply_dot_stack;
+    set->plain_dots = own->plain_dots;
+    set->multiply_pairing = own->multiply_pairing;
+    set->narrow_result = own->narrow_result;
+}
+
+/* The sets beyond avx512 hold only what they add to it, which keeps the wheel small. */
+static fb_kernel_set made_whole(const fb_kernel_set *own) {
+    if (own->finish)
+        return *own;
+    fb_kernel_set set = fb_set_avx512;
+    set.name = own->name;
+    set.amx = own->amx;
+    add_tables(&set);
+    if (own->multiply_dot_stack)
+        add_dots(own, &set);
+    if (own != &fb_set_avx512_vbmi)
+        set.make_pairs = fb_set_avx512_bf16.make_pairs;
     return set;
 }
+#else
+static fb_kernel_set made_whole(const fb_kernel_set *own) { return *own; }
+#endif
 
 void fb_init(void) {
     fb_detect_cpu();
     fb_build_code_tables();
     fb_os_watch_forks();
     for (int row = 0; row < SET_COUNT; row++)
-        whole_sets[row] = with_borrowed_kernels(*best_first[row].set);
+        whole_sets[row] = made_whole(best_first[row].set);
 }
 
 const fb_kernel_set *fb_available_set(int index) {

@@ -11,12 +11,12 @@ FB_INLINE void multiply_panels(const fb_plain_kernels *kernels, const fb_plain *
 }
 
 /* Takes so many last columns by a kernel of their own, and the others as usual. */
-static void multiply_with_edge(const fb_kernel_set *set, void (*multiply_edge)(fb_plain *), int edge_cols,
-                               fb_plain *p) {
+static void multiply_with_edge(const fb_plain_kernels *kernels, void (*multiply_edge)(fb_plain *),
+                               int edge_cols, fb_plain *p) {
     const int whole_cols = p->cols - edge_cols;
     if (whole_cols) {
         p->cols = whole_cols;
-        multiply_panels(&set->plain, p);
+        multiply_panels(kernels, p);
         p->cols += edge_cols;
         p->is_far = false;
         fb_skip_panels(p, whole_cols / FB_PANEL);
@@ -24,14 +24,16 @@ static void multiply_with_edge(const fb_kernel_set *set, void (*multiply_edge)(f
     if (edge_cols)
         multiply_edge(p);
     if (edge_cols && p->rows)
-        multiply_panels(&set->plain, p);
+        multiply_panels(kernels, p);
 }
 
 /* See kernels/halved.h, which must make up for one more call and for its slower end. Two panels have only its
- * tall tile, and save less. */
+ * tall tile, and save less, as do three for the dot instructions. */
 FB_INLINE bool suits_halved_edge(const fb_worker *worker, const fb_plain *p) {
     if (p->depth < LEAST_HALVED_DEPTH || !fb_can_halve(worker, p->cols))
         return false;
+    if (worker->slab.is_dot)
+        return p->rows * p->depth >= 6 * FB_CHUNK;
     if (fb_edge_columns(worker->set, p->cols) < 2 * FB_PANEL)
         return p->rows * p->depth >= 10 * FB_CHUNK;
     return (p->rows == 4 || p->rows > 5) && p->rows * p->depth >= FB_CHUNK;
@@ -68,23 +70,24 @@ FB_INLINE bool suits_short_rows(const fb_worker *worker, const fb_plain *p) {
 /* It may use `p` up. A task that ends or starts in mid-group can have an edge too wide for quads. */
 static void multiply(const fb_worker *worker, fb_plain *p) {
     const fb_kernel_set *set = worker->set;
+    const fb_plain_kernels *kernels = fb_plain_kernels_of(worker);
     const int edge_cols = fb_edge_columns(set, p->cols);
-    if (suits_short_rows(worker, p))
+    if (worker->slab.lacks_pairs)
+        set->multiply_pairing(p);
+    else if (suits_short_rows(worker, p))
         set->multiply_short_rows(p);
     else if (suits_storing_in_order(worker, p))
         set->multiply_in_order(p);
     else if (p->depth >= LEAST_DEPTH_OF_FIVE && fb_halves_five(worker, p->cols))
-        multiply_with_edge(set, set->multiply_halved, 2 * FB_PANEL + edge_cols, p);
+        multiply_with_edge(kernels, kernels->multiply_halved, 2 * FB_PANEL + edge_cols, p);
     else if (worker->slab.takes_quads && edge_cols <= 4 * FB_MOST_QUADS)
-        multiply_with_edge(set, set->multiply_quads, edge_cols, p);
+        multiply_with_edge(kernels, set->multiply_quads, edge_cols, p);
     else if (suits_halved_edge(worker, p))
-        multiply_with_edge(set, set->multiply_halved, edge_cols, p);
+        multiply_with_edge(kernels, kernels->multiply_halved, edge_cols, p);
     else if (suits_shuffled_edge(worker, p))
-        multiply_with_edge(set, set->multiply_shuffled, edge_cols, p);
-    else if (worker->slab.lacks_pairs)
-        set->multiply_pairing(p);
+        multiply_with_edge(kernels, set->multiply_shuffled, edge_cols, p);
     else
-        multiply_panels(worker->slab.is_dot ? &set->plain_dots : &set->plain, p);
+        multiply_panels(kernels, p);
 }
 
 /* For sets without masks. Whole panels go straight into `out`, and the ragged one by way of scratch. */

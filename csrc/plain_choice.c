@@ -113,10 +113,19 @@ bool fb_suits_plain_kernel(const fb_worker *worker, int rows) {
     return is_small_and_ragged(b, rows) || saves_half_a_panel(worker, rows) || has_short_side(worker, rows);
 }
 
+/* The plain kernel rounds such a result in registers, which saves more than weights in L3 cost it. */
+static bool gains_by_rounding(const fb_worker *worker, int rows) {
+    const fb_product *product = worker->product;
+    return fb_cpu.fetches_ahead && worker->is_repeat && product->out.type == FB_BFLOAT16 && rows >= 64 &&
+           fb_has_at_most_a_bias(product) && fb_weight_bytes(product->b) <= fb_cpu.l2_bytes * 2;
+}
+
 /* With the dot instructions, setting up a tile shows sooner, but so does waiting for weights from memory. */
 bool fb_suits_plain_dots(const fb_worker *worker, int rows) {
     const fb_matrix *b = worker->product->b;
     if (worker->pairs_in_tiles)
+        return true;
+    if (b->type == FB_BFLOAT16 && gains_by_rounding(worker, rows))
         return true;
     if (b->type == FB_BFLOAT16 && is_cached(worker, rows) && (rows > FB_MAX_ROWS || b->k < FB_DOT_CHUNK))
         return true;
@@ -137,9 +146,9 @@ bool fb_edge_suits_plain_kernel(const fb_worker *worker, int64_t cols) {
     if (cols <= FB_PANEL ||
         (!slab->is_dot && cols <= 4 * FB_MOST_QUADS && fb_quad_rows(worker->set, worker->product)))
         return true;
-    const bool gains_a_little = fb_has_dense_dots(worker)
-                                    ? cols <= 2 * FB_PANEL
-                                    : fb_can_halve(worker, cols) || ends_in_half_a_panel(worker->set, cols);
+    const bool gains_a_little =
+        fb_can_halve(worker, cols) ||
+        (fb_has_dense_dots(worker) ? cols <= 2 * FB_PANEL : ends_in_half_a_panel(worker->set, cols));
     return gains_a_little && (worker->is_repeat || slab->window.rows >= 2 * FB_FEWEST_EDGE_ROWS);
 }
 

@@ -201,14 +201,22 @@ void fb_spread_prefetch(const fb_worker *worker, const fb_slice *s, int64_t row,
     }
 }
 
+/* Its prefetches into L1 reach far enough for L3. On a CPU that fetches ahead they also do for memory, if the
+ * rows are long and of float32. */
+static bool pairing_needs_l2_prefetches(const fb_view *a) {
+    if (fb_cpu.fetches_ahead && a->type == FB_FLOAT32 && a->cols >= 8 * FB_CHUNK)
+        return false;
+    return a->rows > fb_div(8 * fb_cpu.l2_bytes, a->cols * a->col_stride);
+}
+
 /* A CPU's prefetching is slow to follow a row. That shows most with few columns, where reading `a` is much of
  * the work. */
 static bool has_far_rows(const fb_worker *worker) {
     const int64_t k = worker->product->b->k, n = worker->product->b->n;
     const bool is_wide = n > FB_GROUP * FB_PANEL;
     const fb_view *a = &worker->product->a;
-    if (worker->slab.lacks_pairs) /* its prefetches into L1 reach far enough for L3 */
-        return a->rows > fb_div(8 * fb_cpu.l2_bytes, k * a->col_stride);
+    if (worker->slab.lacks_pairs)
+        return pairing_needs_l2_prefetches(a);
     if (worker->slab.data == worker->scratch->slab || (is_wide && (!fb_cpu.fetches_ahead || k < SHORT_ROW)))
         return false;
     /* A whole lone panel has no loads to spare, so it leaves L3 to a CPU that fetches ahead. */

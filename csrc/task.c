@@ -24,8 +24,9 @@ static void multiply_plainly(const fb_worker *worker, const fb_row_tiles *tiles,
  * tile or quads, and the dot instructions wait even then. If sums outlast a slab, all slabs must agree. */
 FB_INLINE int first_of_five(const fb_worker *worker, int64_t panel) {
     const fb_window *slab = &worker->slab.window;
-    if (fb_has_dense_dots(worker) && slab->rows >= FB_FEWEST_EDGE_ROWS)
-        return 3;
+    const bool has_plain_dots = worker->slab.is_dot && worker->slab.is_plain;
+    if ((has_plain_dots || fb_has_dense_dots(worker)) && slab->rows >= FB_FEWEST_EDGE_ROWS)
+        return fb_halves_five(worker, fb_columns_in(worker->product, panel, FB_GROUP + 1)) ? 2 : 3;
     if (!worker->slab.is_plain || slab->cols < worker->product->b->k || !fb_has_wide_tiles(worker->set))
         return FB_GROUP;
     if (fb_halves_five(worker, fb_columns_in(worker->product, panel, FB_GROUP + 1)))

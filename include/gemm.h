@@ -185,11 +185,15 @@ FB_INLINE int fb_edge_columns(const fb_kernel_set *set, int64_t cols) {
     return (int)(cols & (set->tile_panels * FB_PANEL - 1));
 }
 
+FB_INLINE const fb_plain_kernels *fb_plain_kernels_of(const fb_worker *worker) {
+    return worker->slab.is_dot ? &worker->set->plain_dots : &worker->set->plain;
+}
+
 /* Whether the last of so many columns can go to kernels/halved.h. */
 FB_INLINE bool fb_can_halve(const fb_worker *worker, int64_t cols) {
     return (cols - 1) % FB_PANEL < FB_PANEL / 2 && fb_cpu.decodes_beside_fmas &&
-           worker->set->multiply_halved && !worker->slab.is_dot &&
-           fb_edge_columns(worker->set, cols) > FB_PANEL;
+           worker->set->plain.multiply_halved &&
+           fb_edge_columns(worker->set, cols) > (worker->slab.is_dot ? 2 : 1) * FB_PANEL;
 }
 
 /* Whether they end in five panels, which the plain kernel should take as two and a halved three. Few whole
@@ -197,7 +201,7 @@ FB_INLINE bool fb_can_halve(const fb_worker *worker, int64_t cols) {
 FB_INLINE bool fb_halves_five(const fb_worker *worker, int64_t cols) {
     const int rows = worker->slab.window.rows;
     return cols > FB_GROUP * FB_PANEL && cols % (FB_GROUP * FB_PANEL) < FB_PANEL && rows >= 4 &&
-           (rows % 16 || rows > 32) && fb_can_halve(worker, cols - 2 * FB_PANEL);
+           (rows % 16 || rows > 32 || worker->slab.is_dot) && fb_can_halve(worker, cols - 2 * FB_PANEL);
 }
 
 /* Whether a lone last panel goes to kernels/shuffled.h, given enough rows. */

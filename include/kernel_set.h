@@ -241,6 +241,9 @@ typedef void fb_plain_kernel(const fb_plain *plain);
 
 typedef struct {
     fb_plain_kernel *multiply, *multiply_blocks;
+    /* Either of those for one to three panels, or with pairs at least two, and up to half of another. It
+     * moves `p` on to the rows that are left. NULL without masks. */
+    void (*multiply_halved)(fb_plain *p);
 } fb_plain_kernels;
 
 FB_INLINE void fb_skip_rows(fb_plain *p, int rows) {
@@ -353,9 +356,7 @@ typedef struct {
 
 struct fb_kernel_set {
     const char *name;
-    /* The same bits by other decoders; NULL if this has no tables. It also lends the tiles for other weights
-     * than fp8, which are large. */
-    const fb_kernel_set *without_tables;
+    const fb_kernel_set *without_tables; /* the same bits by other decoders; NULL if this has no tables */
     bool has_masks;
     bool has_half_panels;       /* in the plain kernel */
     int tile_rows, tile_panels; /* of the tallest of several tiles, by dense weights */
@@ -368,9 +369,7 @@ struct fb_kernel_set {
      * take. It moves `p` on to the rows that are left. */
     void (*multiply_quads)(fb_plain *p);
     int quad_rows[FB_MOST_QUADS + 1];
-    /* Like multiply_quads, for one to three panels and up to half of another. NULL without masks. */
-    void (*multiply_halved)(fb_plain *p);
-    void (*multiply_shuffled)(fb_plain *p); /* the same for one panel */
+    void (*multiply_shuffled)(fb_plain *p); /* like that, for one panel; NULL without masks */
     fb_plain_kernel *multiply_in_order;     /* for a K of 1 or 2; NULL except on x86 */
     fb_plain_kernel *multiply_short_rows;   /* for a K of 1 to FB_MOST_HELD_DEPTH; NULL without masks */
     /* The plain kernel for one tile of three rows or more by FB_SPREAD_PANELS whole panels. It moves the

@@ -3,22 +3,26 @@
 
 #include "kernels/lanes.h"
 
-#include "kernels/activations.h"
 #include "kernels/codes.h"
+#include "kernels/decode.h"
+#include "kernels/tile.h"
+
+#include "kernels/crowded.h"
+#include "kernels/multiply.h"
+#include "kernels/stack.h"
+
+/* A set with tables has only what they or its dot instructions change; see dispatch.c. */
+#ifndef HAS_TABLE
+#include "kernels/activations.h"
 #include "kernels/runs.h"
 
 #include "kernels/bytes.h"
 
 #include "kernels/convert.h"
-#include "kernels/decode.h"
-#include "kernels/layout.h"
-#include "kernels/tile.h"
-
-#include "kernels/crowded.h"
 #include "kernels/finish.h"
-#include "kernels/multiply.h"
+#include "kernels/layout.h"
 #include "kernels/quantize.h"
-#include "kernels/stack.h"
+#endif
 
 #include "kernels/abreast.h"
 #include "kernels/dots.h"
@@ -45,6 +49,7 @@
 #endif
 #ifdef PLAIN_DECODER
 #include "kernels/apart.h"
+#include "kernels/narrow_result.h"
 #include "kernels/rounded.h"
 #ifdef HAS_LEAN_TILES
 #include "kernels/lean.h"
@@ -57,12 +62,15 @@
 #endif
 #if defined(HAS_DOT)
 #include "kernels/couples.h"
+#include "kernels/make_pairs.h"
 #include "kernels/pairing.h"
 #elif defined(SLIM_TILE_ROWS)
 #include "kernels/sixteen.h"
 #endif
-#if defined(HAS_MASKS) && !defined(HAS_TABLE)
+#if defined(HAS_MASKS) && defined(PLAIN_DECODER)
 #include "kernels/halved.h"
+#endif
+#if defined(HAS_MASKS) && !defined(HAS_TABLE)
 #include "kernels/short_rows.h"
 #include "kernels/shuffled.h"
 #endif
@@ -199,14 +207,27 @@ SHIFT_KERNELS(E4_SHIFT)
 SHIFT_KERNELS(E5_SHIFT)
 #endif
 
+#if defined(HAS_MASKS)
+#define PLAIN_KERNELS {multiply_plain, multiply_plain_blocks, multiply_halved}
+#else
+#define PLAIN_KERNELS {multiply_plain, multiply_plain_blocks, NULL}
+#endif
+
 const fb_kernel_set SET = {
     .name = SET_NAME,
-#ifdef HAS_TABLE
-    .without_tables = &SET_WITHOUT_TABLES,
+#if defined(HAS_DOT)
+    .decoders = {DENSE_ROW(DOT_BF16, DOUBLED_TILE), [FB_DECODE_DOT_TABLE] = {WIDENING_KERNELS_OF(DOT_TABLE)}},
+    .multiply_dot_stack = multiply_DOT_BF16_stack,
+    .plain_dots = PLAIN_KERNELS,
+    .multiply_pairing = multiply_pairing,
+    .make_pairs = make_pairs,
+    .narrow_result = narrow_result,
+#elif defined(HAS_TABLE)
+    .decoders = {[FB_DECODE_TABLE] = {FP8_KERNELS_OF(TABLE), .multiply_sixteen = multiply_sixteen}},
 #else
     .multiply_stack = multiply_F32_stack,
     .add_dots = add_dots,
-    .plain = {multiply_plain, multiply_plain_blocks},
+    .plain = PLAIN_KERNELS,
 #ifndef ONLY_WIDENS
     .multiply_few_rows = multiply_few_rows,
 #endif
@@ -218,10 +239,9 @@ const fb_kernel_set SET = {
     .quad_rows = {0, QUAD_ROWS(1), QUAD_ROWS(2), QUAD_ROWS(3), QUAD_ROWS(4), QUAD_ROWS(5), QUAD_ROWS(6)},
 #endif
 #ifdef HAS_MASKS
-    .multiply_halved = multiply_halved,
+    .has_masks = true,
     .multiply_shuffled = multiply_shuffled,
     .multiply_short_rows = multiply_short_rows,
-#endif
 #endif
 #ifdef SPREADS
     .multiply_spread = multiply_spread,
@@ -235,19 +255,10 @@ const fb_kernel_set SET = {
 #ifdef HAS_HALF_PANELS
     .has_half_panels = true,
 #endif
-#ifdef HAS_MASKS
-    .has_masks = true,
-#endif
     .most_16_bit_dots = !WIDENS_RUNS ? 0 : DOT_WIDTH > 1 ? FB_MOST_NARROW_COLUMNS : 2,
     .tile_rows = TILE_ROWS,
     .tile_panels = TILE_PANELS(TILE_ROWS),
     .decoders = {
-#if defined(HAS_DOT)
-        DENSE_ROW(DOT_BF16, DOUBLED_TILE),
-        [FB_DECODE_DOT_TABLE] = {WIDENING_KERNELS_OF(DOT_TABLE)},
-#elif defined(HAS_TABLE)
-        [FB_DECODE_TABLE] = {FP8_KERNELS_OF(TABLE), .multiply_sixteen = multiply_sixteen},
-#else
 #ifdef SLIM_TILE_ROWS
         DENSE_ROW(F32, DOUBLED_TILE, .multiply_sixteen = multiply_sixteen),
 #else
@@ -258,7 +269,6 @@ const fb_kernel_set SET = {
         RELAY_ROW(E4_HALF),
         RELAY_ROW(E5_HALF),
         FP8_ROW(E5FNUZ_HALF),
-#endif
 #ifdef HAS_SHIFT
         SHIFT_ROW(E4_SHIFT),
         SHIFT_ROW(E5_SHIFT),
@@ -269,12 +279,6 @@ const fb_kernel_set SET = {
     .decode = decode,
     .encode = encode,
     .round_doubles = round_doubles,
-#ifdef HAS_DOT
-    .multiply_dot_stack = multiply_DOT_BF16_stack,
-    .plain_dots = {multiply_plain, multiply_plain_blocks},
-    .multiply_pairing = multiply_pairing,
-    .make_pairs = make_pairs,
-#endif
     .quantize = quantize,
     .quantize_rows = quantize_rows,
     .end_streaming = end_streaming,
@@ -288,5 +292,6 @@ const fb_kernel_set SET = {
     .pack_rows = pack_rows,
     .pack_columns = pack_columns,
     .unpack_rows = unpack_rows,
+#endif
 };
 /* clang-format on */

@@ -6,19 +6,27 @@
 
 enum { SHORT_HALVED_ROWS = 4 };
 
+#ifdef HAS_DOT
+#define add_blended vec_dot
+enum { FEWEST_WHOLE_PANELS = 2 }; /* with one, the dot instructions would wait for each other */
+#else
+#define add_blended vec_fma
+enum { FEWEST_WHOLE_PANELS = 1 };
+#endif
+
 FB_INLINE void add_to_two_rows(int whole, const float *a, ptrdiff_t stride, const tile_row *w,
                                tile_row *upper, tile_row *lower) {
-    row_add(FB_DECODE_F32, whole, a, w, upper);
-    row_add(FB_DECODE_F32, whole, a + stride, w, lower);
-    upper->p3 = vec_fma(vec_blend_halves(vec_splat(a[0]), vec_splat(a[stride])), w->p3, upper->p3);
+    row_add(PLAIN_DECODER, whole, a, w, upper);
+    row_add(PLAIN_DECODER, whole, a + stride, w, lower);
+    upper->p3 = add_blended(vec_blend_halves(vec_splat(a[0]), vec_splat(a[stride])), w->p3, upper->p3);
 }
 
 FB_INLINE void add_to_four_rows(int whole, const float *a, ptrdiff_t stride, const tile_row *w,
                                 tile_sums *c) {
-    rows_add(FB_DECODE_F32, 4, whole, a, stride, w, c);
+    rows_add(PLAIN_DECODER, 4, whole, a, stride, w, c);
     const vec upper = vec_blend_quads(vec_splat(a[0]), vec_splat(a[stride]));
     const vec lower = vec_blend_quads(vec_splat(a[2 * stride]), vec_splat(a[3 * stride]));
-    c->r0.p3 = vec_fma(vec_blend_halves(upper, lower), w->p3, c->r0.p3);
+    c->r0.p3 = add_blended(vec_blend_halves(upper, lower), w->p3, c->r0.p3);
 }
 
 FB_INLINE void add_halved_operand(int rows, int whole, bool is_quartered, cursor *at, tile_sums *c) {
@@ -95,17 +103,20 @@ FB_INLINE void halved_tile(int rows, int whole, const fb_plain *p) {
     }
     if (block)
         end_last_block(rows, panels, last_cols, 0, 0, p, &sums, &c);
-    else
+    else if (!tile_round(rows, panels, last_cols, p, 0, 0, &c))
         tile_fold(rows, panels, 0, 1, &p->scales, 0, p->addend, p->sums, last_cols, false, &c);
 }
 
 /* It leaves no rows or at least three, since a shorter tile waits for its own sums. With one whole panel, so
  * would a short halved one. Those are few, so they go without blocks and prefetches. */
 FB_INLINE void halved_tiles(int whole, fb_plain *plain) {
+    if (whole < FEWEST_WHOLE_PANELS)
+        return;
     fb_plain p = *plain; /* a copy, which no store can alias */
     for (; p.rows == TILE_ROWS || p.rows >= TILE_ROWS + 3; fb_skip_rows(&p, TILE_ROWS))
         halved_tile(TILE_ROWS, whole, &p);
-    for (const int rows = SHORT_HALVED_ROWS; whole > 1 && !p.block && (p.rows == rows || p.rows >= rows + 3);
+    for (const int rows = SHORT_HALVED_ROWS;
+         whole > FEWEST_WHOLE_PANELS && !p.block && (p.rows == rows || p.rows >= rows + 3);
          fb_skip_rows(&p, rows))
         halved_tile(rows, whole, &p);
     fb_skip_rows(plain, plain->rows - p.rows);

@@ -5,7 +5,7 @@ enum {
     PAIRS_STRIDE = FB_DOT_CHUNK / 2 + FB_PANEL,
     PAIRING_PIECE = 2 * FB_PANEL, /* k */
     /* Rows seldom start on a line, and a load that spans two is slow unless both are in L1. */
-    PAIRING_LEAD = 5 * PAIRING_PIECE,
+    PAIRING_LEAD = 6 * PAIRING_PIECE,
 };
 
 FB_INLINE int rows_abreast(int panels) { return panels > 1 ? 1 : 2; }

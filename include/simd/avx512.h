@@ -24,7 +24,6 @@
                                                                : MOST_FP8_ROWS)
 #ifdef HAS_TABLE
 #define MOST_FP8_ROWS 8
-#define SET_WITHOUT_TABLES fb_set_avx512
 extern const struct fb_kernel_set fb_set_avx512;
 #else
 #define MOST_FP8_ROWS 12

@@ -145,9 +145,41 @@ def test_later_columns_find_the_rows_that_the_first_have_rounded(rng, kind):
         check_exact_products(rng, kind, n, k, [131, 18, 23, 48], threads=threads)
 
 
+@pytest.mark.parametrize("kind", KINDS[:4], ids=str)
+@pytest.mark.parametrize("name", ["float32", "bfloat16"])
+def test_a_last_panel_that_rows_share(rng, kind, name):
+    """Zen 5 gives a vector to two or four rows, if the panel is at least half empty."""
+    shapes = [
+        (33, 64),
+        (36, 300),
+        (37, 70),
+        (40, 514),
+        (52, 258),
+        (56, 90),
+        (65, 200),
+        (72, 1026),
+        (100, 520),
+    ]
+    for (n, k), spare_rows in zip(shapes, range(9), strict=True):
+        packed, weights = exact_weights(rng, (k, n), kind)
+        a, bias = small_integers(rng, (2 * n + spare_rows, k), name), small_integers(rng, n)
+        frame = np.full((len(a) + 1, n + 1), 7, dtype_of(name))
+        expected = frame.copy()
+        expected[:-1, :n] = wide(a) @ weights + bias
+        multiply(a, packed, bias=bias, out=frame[:-1, :n], threads=1)
+        assert_array_equal(wide(frame), wide(expected), f"{n}x{k}")
+
+
+@pytest.mark.parametrize("kind", KINDS[:2], ids=str)
+def test_five_last_panels_are_cut_alike_in_every_slab(rng, kind):
+    """The first slabs round their rows as they multiply, and a short last one does so beforehand."""
+    for n, k in [(66, 2100), (133, 2200)]:
+        check_exact_products(rng, kind, n, k, [270, 512], threads=1)
+
+
 @pytest.mark.parametrize("special", [np.nan, 1e-39])
 def test_a_lone_nan_or_subnormal_in_a_bfloat16_result_is_rounded_as_any_other(special):
-    for m, n, column in itertools.product([1, 13], [30, 100], [0, 17, -1]):
+    for m, n, column in itertools.product([1, 13, 96], [30, 100], [0, 17, -1]):
         bias = np.ones(n, np.float32)
         bias[column] = special
         packed = fb.pack(np.zeros((32, n)), "bfloat16")
