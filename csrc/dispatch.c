@@ -43,6 +43,7 @@ static void add_dots(const fb_kernel_set *own, fb_kernel_set *set) {
     set->multiply_dot_stack = own->multiply_dot_stack;
     set->plain_dots = own->plain_dots;
     set->multiply_pairing = own->multiply_pairing;
+    set->multiply_pair_dots = own->multiply_pair_dots;
     set->narrow_result = own->narrow_result;
 }
 

@@ -192,15 +192,11 @@ static void finish_rows(const fb_worker *worker, fb_rows sums, int64_t row, int 
     fb_finish_tile(worker, sums, &columns, row, rows);
 }
 
-void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows) {
+FB_INLINE void add_spans(const fb_worker *worker, int64_t row, int rows, float *sums, int width) {
     const fb_matrix *b = worker->product->b;
-    const int cols = (int)b->n,
-              width = cols > FB_PANEL ? (int)fb_round_up(cols, FB_PANEL) : fb_dense_width(cols);
-    const int span = span_depth(worker, rows);
+    const int cols = (int)b->n, span = span_depth(worker, rows);
     /* A tile takes four columns if the rows are fewer, and so many can stay in L1 once widened. */
     const int at_once = rows < cols && b->type != FB_FLOAT32 && b->k > 2 * FB_CHUNK ? 4 : cols;
-    float *sums =
-        memset(worker->scratch->sums, 0, (size_t)fb_round_up(rows * width, FB_PANEL) * sizeof *sums);
     for (int64_t k = 0, depth; k < b->k; k += depth) {
         depth = fb_end_of_part(k, span, b->k) - k;
         if (rows == 1 && fb_can_decode_for_row(worker)) {
@@ -213,5 +209,16 @@ void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows) {
                      fb_load_columns(worker, col, (int)fb_min(at_once, cols - col), k, (int)depth),
                      sums + col, width);
     }
+}
+
+void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows) {
+    const int cols = (int)worker->product->b->n,
+              width = cols > FB_PANEL ? (int)fb_round_up(cols, FB_PANEL) : fb_dense_width(cols);
+    float *sums =
+        memset(worker->scratch->sums, 0, (size_t)fb_round_up(rows * width, FB_PANEL) * sizeof *sums);
+    if (fb_takes_pair_dots(worker->set, worker->product))
+        fb_add_pair_dots(worker, row, rows, (fb_rows){sums, width});
+    else
+        add_spans(worker, row, rows, sums, width);
     finish_rows(worker, (fb_rows){sums, width}, row, rows);
 }

@@ -33,7 +33,7 @@ fb_runs fb_load_columns(const fb_worker *worker, int first, int count, int64_t k
     float *values = worker->scratch->widened;
     for (int col = first; col < first + count; col++, values += stride) {
         widen_column(worker, col, k, steps, values);
-        if (b->has_nan && b->nan_columns[col / FB_PANEL] >> col % FB_PANEL & 1)
+        if (fb_column_has_nan(b, col))
             *values = fb_float_from_bits(FB_NAN_BITS);
     }
     return (fb_runs){worker->scratch->widened, stride, 1, count};

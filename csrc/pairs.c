@@ -20,12 +20,6 @@ static bool has_rows_of_pairs(const fb_view *a) {
            ((uintptr_t)a->data | (uintptr_t)a->row_stride) % 4 == 0;
 }
 
-/* Whether the kernels can make them into pairs. */
-static bool has_direct_rows(const fb_view *a) {
-    return (a->type == FB_FLOAT32 || a->type == FB_FLOAT16 || a->type == FB_BFLOAT16) && !a->swapped &&
-           a->col_stride == fb_formats[a->type].size;
-}
-
 /* The pairing kernel hides the making of pairs. But it is slow to start a tile, does not prefetch weights,
  * and needs fp8 widened beforehand. */
 static int64_t fewest_pairing_rows(const fb_matrix *b, bool is_repeat) {
@@ -35,7 +29,7 @@ static int64_t fewest_pairing_rows(const fb_matrix *b, bool is_repeat) {
 }
 
 static bool suits_pairing(const fb_product *product, int64_t rows, bool is_repeat) {
-    return rows >= fewest_pairing_rows(product->b, is_repeat) && has_direct_rows(&product->a);
+    return rows >= fewest_pairing_rows(product->b, is_repeat) && fb_has_pairable_rows(&product->a);
 }
 
 bool fb_suits_pairing_in_tiles(const fb_product *product, bool is_repeat) {
@@ -75,7 +69,7 @@ void fb_load_pairs(const fb_worker *worker, fb_slab *slab, int step, bool may_st
         return;
     }
 
-    const bool is_direct = has_direct_rows(a);
+    const bool is_direct = fb_has_pairable_rows(a);
     /* Short rows that need no padding are quicker as one. */
     const bool is_one_run =
         is_direct && is_whole && window.cols < SHORT_ROW && a->row_stride == window.cols * a->col_stride;

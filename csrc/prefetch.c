@@ -126,6 +126,20 @@ static int64_t lead_streams(const fb_worker *worker, int64_t panel, int panels, 
     return lead * stride;
 }
 
+/* A tile prefetches only beyond `distance`, and would get the lines before that a few at a time. That shows
+ * with a small cold matrix. Float32 loses as much by this in a cache as it gains from memory. */
+static void start_streams(const fb_worker *worker, uintptr_t first, int panels, int64_t distance,
+                          bool takes_twos) {
+    const fb_matrix *b = worker->product->b;
+    if (!fb_cpu.likes_l1_prefetches || worker->is_repeat || b->type == FB_FLOAT32 ||
+        fb_weight_bytes(b) < fb_cpu.l2_bytes / 32)
+        return;
+    const int streams =
+        takes_twos ? 2 : (int)fb_min(panels, fb_tile_panels(worker, worker->slab.window.rows));
+    const int64_t length = panels / streams * (int64_t)b->panel_stride;
+    worker->set->prefetch_streams(first, (ptrdiff_t)length, streams, (int)fb_min(distance, length));
+}
+
 static void aim_stream(const fb_worker *worker, int64_t panel, int panels, int64_t k, int64_t end,
                        fb_prefetch *prefetch) {
     const uintptr_t here = (uintptr_t)fb_panel_at(worker->product->b, panel, k);
@@ -145,6 +159,8 @@ static void aim_stream(const fb_worker *worker, int64_t panel, int panels, int64
         prefetch->takes_twos = wants_twos(worker, panels);
         const int64_t distance =
             prefetch->takes_twos ? distance_in_twos(worker) : stream_distance(worker, panels);
+        if (!panel && !k)
+            start_streams(worker, here, panels, distance, prefetch->takes_twos);
         prefetch->address = here + (uintptr_t)lead_streams(worker, panel, panels, distance, prefetch);
     }
 }

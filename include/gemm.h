@@ -8,7 +8,7 @@
  *
  * prefetch.c says what the tiles fetch meanwhile. Where plain_choice.c says so, plain.c takes their place,
  * and where doubled.c does, a single tile. spread.c and amx.c have groups and slices of their own, and
- * narrow.c and narrow_decoding.c take matrices of a few columns instead of all this. So does few_rows.c for a
+ * narrow*.c take matrices of a few columns instead of all this. So does few_rows.c for a
  * few rows by a few panels. None of these sizes but the chunk's affects the result's bits. */
 #ifndef FB_GEMM_H
 #define FB_GEMM_H
@@ -166,6 +166,12 @@ bool fb_takes_amx(const fb_kernel_set *set, const fb_product *product);
 /* An odd number of lines, which spreads the rows over the cache's sets. */
 FB_INLINE ptrdiff_t fb_slab_stride(int floats) {
     return (ptrdiff_t)(fb_ceil_div(floats, FB_PANEL) | 1) * FB_PANEL;
+}
+
+/* Whether the kernels can make its rows into pairs. */
+FB_INLINE bool fb_has_pairable_rows(const fb_view *a) {
+    return (a->type == FB_FLOAT32 || a->type == FB_FLOAT16 || a->type == FB_BFLOAT16) && !a->swapped &&
+           a->col_stride == fb_formats[a->type].size;
 }
 
 void fb_load_slab(fb_worker *worker, fb_window window);
@@ -328,6 +334,14 @@ fb_runs fb_load_columns(const fb_worker *worker, int first, int count, int64_t k
 bool fb_can_decode_for_row(const fb_worker *worker);
 /* Adds the products of a piece of one row with all columns to their sums, without such floats. */
 void fb_add_row_dots(const fb_worker *worker, const float *a, int64_t k, int depth, float *sums);
+
+/* Whether a narrow matrix goes to the dot instructions. The rows have no say, since that affects the bits. */
+bool fb_takes_pair_dots(const fb_kernel_set *set, const fb_product *product);
+void fb_add_pair_dots(const fb_worker *worker, int64_t row, int rows, fb_rows sums);
+
+FB_INLINE bool fb_column_has_nan(const fb_matrix *b, int col) {
+    return b->has_nan && b->nan_columns[col / FB_PANEL] >> col % FB_PANEL & 1;
+}
 
 FB_INLINE int fb_columns_in(const fb_product *product, int64_t panel, int panels) {
     return (int)fb_min(panels * FB_PANEL, product->b->n - panel * FB_PANEL);

@@ -302,6 +302,20 @@ typedef struct {
     bool is_far; /* `many` is not cached, so memory would stand idle during all passes but the first */
 } fb_dots;
 
+enum { FB_MOST_PAIR_COLUMNS = 12 };
+
+/* Adds to the sums the dot products of rows, rounded to bfloat16, with five or more columns of a narrow
+ * matrix's bfloat16. Lane i sums every 16th k from i on, two at a time, and the lanes are added in a fixed
+ * tree. A whole vector is read from each row of sums. */
+typedef struct {
+    const char *a;
+    const uint8_t *weights;
+    ptrdiff_t a_stride, column_stride; /* bytes */
+    fb_rows sums;
+    fb_type type; /* of `a`: float32 or 16 bits */
+    int rows, cols, depth;
+} fb_pair_dots;
+
 /* Where a part of so many k ends, if the last takes any rest that is shorter than a vector. */
 FB_INLINE int64_t fb_end_of_part(int64_t start, int64_t length, int64_t depth) {
     return depth - start < length + FB_PANEL ? depth : start + length;
@@ -385,6 +399,7 @@ struct fb_kernel_set {
     /* As add_dots, for a multiple of three runs of `many` and at least two of `few`. NULL except with AVX2:
      * NEON could do with it, but clang spills there. */
     void (*add_trio_dots)(const fb_dots *dots);
+    void (*multiply_pair_dots)(const fb_pair_dots *dots); /* NULL in most sets */
     void (*finish)(const fb_epilogue *epilogue, int rows, int panels);
     /* Rounds a tile of the result to float16 or bfloat16, in rows that are `stride` bytes apart. */
     void (*narrow_result)(fb_type type, fb_rows floats, int rows, int panels, char *target, ptrdiff_t stride);
@@ -424,6 +439,8 @@ struct fb_kernel_set {
                         float *target, ptrdiff_t target_stride);
     /* Multiplies `rows` of FB_PANEL floats by a row of factors. */
     void (*scale_rows)(fb_rows values, int rows, const float *factors);
+    /* The first `bytes` of so many streams, into L1. */
+    void (*prefetch_streams)(uintptr_t first, ptrdiff_t apart, int count, int bytes);
 
     /* `rows` of a panel, a multiple of FB_STEP, from plain rows or columns of codes that are `stride` bytes
      * apart. `ahead` is how far beyond `target` the caller will soon write. */

@@ -63,6 +63,7 @@
 #if defined(HAS_DOT)
 #include "kernels/couples.h"
 #include "kernels/make_pairs.h"
+#include "kernels/pair_dots.h"
 #include "kernels/pairing.h"
 #elif defined(SLIM_TILE_ROWS)
 #include "kernels/sixteen.h"
@@ -220,6 +221,7 @@ const fb_kernel_set SET = {
     .multiply_dot_stack = multiply_DOT_BF16_stack,
     .plain_dots = PLAIN_KERNELS,
     .multiply_pairing = multiply_pairing,
+    .multiply_pair_dots = multiply_pair_dots,
     .make_pairs = make_pairs,
     .narrow_result = narrow_result,
 #elif defined(HAS_TABLE)
@@ -289,6 +291,7 @@ const fb_kernel_set SET = {
     .are_finite = are_finite,
     .amplify = amplify,
     .scale_rows = scale_rows,
+    .prefetch_streams = prefetch_streams,
     .pack_rows = pack_rows,
     .pack_columns = pack_columns,
     .unpack_rows = unpack_rows,

@@ -84,6 +84,12 @@ static uint32_t amplify(const float *floats, ptrdiff_t stride, int rows, int col
     return amplify_rows(false, floats, stride, rows, cols, vec_splat(factor), target, target_stride);
 }
 
+static void prefetch_streams(uintptr_t first, ptrdiff_t apart, int count, int bytes) {
+    for (int offset = 0; offset < bytes; offset += FB_LINE)
+        for (int stream = 0; stream < count; stream++)
+            prefetch(first + (uintptr_t)(stream * apart + offset));
+}
+
 static void scale_rows(fb_rows values, int rows, const float *factors) {
     for (vec factor = vec_load(factors); rows > 0; rows--, values.data += values.stride)
         vec_store(values.data, vec_mul(vec_load(values.data), factor));
