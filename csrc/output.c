@@ -70,12 +70,14 @@ static int finish_in_16_bits(const fb_worker *worker, fb_rows sums, const float 
     const fb_view *out = &product->out;
     if (out->type == FB_FLOAT32 || out->col_stride != 2 || out->swapped || product->beta != 0)
         return 0;
-    const int whole = fb_whole_panels(product, panel, panels);
-    if (!fb_has_no_epilogue(product))
-        finish(worker, sums, bias, sums, rows, whole, 0);
-    worker->set->narrow_result(out->type, sums, rows, whole, fb_view_at(out, row, panel * FB_PANEL),
+    const int taken = worker->set->has_masks ? panels : fb_whole_panels(product, panel, panels);
+    const int cols = fb_columns_in(product, panel, taken);
+    if (!fb_has_no_epilogue(
+            product)) /* idle lanes would turn subnormal if they were finished over and over */
+        finish(worker, sums, bias, sums, rows, cols / FB_PANEL, cols % FB_PANEL);
+    worker->set->narrow_result(out->type, sums, rows, cols, fb_view_at(out, row, panel * FB_PANEL),
                                (ptrdiff_t)out->row_stride);
-    return whole;
+    return taken;
 }
 
 void fb_finish_tile(const fb_worker *worker, fb_rows sums, const fb_columns *columns, int64_t row, int rows) {

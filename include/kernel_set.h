@@ -401,8 +401,9 @@ struct fb_kernel_set {
     void (*add_trio_dots)(const fb_dots *dots);
     void (*multiply_pair_dots)(const fb_pair_dots *dots); /* NULL in most sets */
     void (*finish)(const fb_epilogue *epilogue, int rows, int panels);
-    /* Rounds a tile of the result to float16 or bfloat16, in rows that are `stride` bytes apart. */
-    void (*narrow_result)(fb_type type, fb_rows floats, int rows, int panels, char *target, ptrdiff_t stride);
+    /* Rounds a tile of the result to float16 or bfloat16, in rows that are `stride` bytes apart. Without
+     * masks, the columns must be whole panels. */
+    void (*narrow_result)(fb_type type, fb_rows floats, int rows, int cols, char *target, ptrdiff_t stride);
 
     /* Runs of a storage type to and from floats. `decode` prefetches `ahead` bytes beyond each code, unless
      * that is 0. `encode` may work in place, but not to fp8. */

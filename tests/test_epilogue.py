@@ -33,6 +33,19 @@ def test_a_narrow_result_is_the_float32_one_rounded_once(isa, rng, out_type):
         assert_same_bits(fb.packed_gemm(a, packed, activation="silu", out_dtype=spelling), expected)
 
 
+@pytest.mark.parametrize("out_type", ["float16", "bfloat16"])
+@pytest.mark.parametrize("last", [0.3, np.nan, 1e-39, 1e-6, 1e30])
+def test_a_ragged_16_bit_result_is_rounded_and_ends_at_its_last_column(isa, rng, out_type, last):
+    for n in range(9, 50):
+        bias = np.append(rng.standard_normal(n - 1), last).astype(np.float32)
+        frame = np.full((7, n + 1), 7, dtype_of(out_type))
+        expected = frame.copy()
+        with np.errstate(over="ignore"):
+            expected[:-1, :n] = bias
+        fb.packed_gemm(np.zeros((6, 3)), fb.pack(np.ones((3, n))), bias=bias, out=frame[:-1, :n])
+        assert_array_equal(wide(frame), wide(expected))
+
+
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_activations_are_within_their_bound(isa, activation):
     far = np.geomspace(1e-38, 3e38, 2000)

@@ -145,6 +145,11 @@ FB_PRIMITIVE vec vec_pick_in_quads(vec a, vec b, bool odd) {
     return odd ? _mm512_shuffle_ps(a, b, 0xdd) : _mm512_shuffle_ps(a, b, 0x88);
 }
 
+/* vec_store_u16 for the first `count` lanes. It touches no memory beyond them. */
+FB_PRIMITIVE void vec_store_first_u16(void *p, int count, vec x) {
+    _mm512_mask_storeu_epi16(p, (1u << count) - 1, _mm512_castsi256_si512(_mm512_cvtepi32_epi16(bits(x))));
+}
+
 /* For halved.h: eight floats twice; the lower half of `a` with the upper of `b`; the upper half twice. */
 FB_PRIMITIVE vec vec_splat_half(const float *p) { return _mm512_broadcast_f32x8(_mm256_loadu_ps(p)); }
 FB_PRIMITIVE vec vec_blend_halves(vec a, vec b) { return _mm512_mask_blend_ps(0xff00, a, b); }
