@@ -8,8 +8,8 @@
  *
  * prefetch.c says what the tiles fetch meanwhile. Where plain_choice.c says so, plain.c takes their place,
  * and where doubled.c does, a single tile. spread.c and amx.c have groups and slices of their own, and
- * narrow*.c take matrices of a few columns instead of all this. So does few_rows.c for a
- * few rows by a few panels. None of these sizes but the chunk's affects the result's bits. */
+ * narrow*.c take matrices of a few columns instead of all this. So does few_rows.c for a few rows by a few
+ * panels. None of these sizes but the chunk's affects the result's bits. */
 #ifndef FB_GEMM_H
 #define FB_GEMM_H
 
