@@ -72,8 +72,8 @@ static int finish_in_16_bits(const fb_worker *worker, fb_rows sums, const float 
         return 0;
     const int taken = worker->set->has_masks ? panels : fb_whole_panels(product, panel, panels);
     const int cols = fb_columns_in(product, panel, taken);
-    if (!fb_has_no_epilogue(
-            product)) /* idle lanes would turn subnormal if they were finished over and over */
+    /* Idle lanes are left alone, since finishing them over and over would make them subnormal, and slow. */
+    if (!fb_has_no_epilogue(product))
         finish(worker, sums, bias, sums, rows, cols / FB_PANEL, cols % FB_PANEL);
     worker->set->narrow_result(out->type, sums, rows, cols, fb_view_at(out, row, panel * FB_PANEL),
                                (ptrdiff_t)out->row_stride);
