@@ -12,7 +12,8 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
 
-AVX2 = ["-mavx2", "-mfma", "-mf16c"]
+# Otherwise GCC 14 steps a tile's pointers as one vector, and the next tile waits for them.
+AVX2 = ["-mavx2", "-mfma", "-mf16c", "-fno-tree-slp-vectorize"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
 X86_FLAGS = {
     "isa_avx2": {"unix": AVX2, "msvc": ["/arch:AVX2"]},

@@ -36,6 +36,9 @@ BRANCH = re.compile(r"(?:j\w+|b\.?(?:ne|eq|lt|gt|le|ge|lo|hi)?|[ct]bn?z)\s+(?:.*
 WIDENING_ROWS = 4
 LEAST_DENSE_SHARE = 0.85
 MOST_SPILLS_PER_MULTIPLY = 1 / 16
+# A spilled sum takes about this long to come back, so it would set the pace of any briefer loop.
+RELOAD_CYCLES = 12
+MOST_INSTRUCTIONS_PER_CYCLE = 8
 
 
 class Loop(NamedTuple):
@@ -62,6 +65,11 @@ class Loop(NamedTuple):
         if self.decoder.endswith("_and_widen"):  # Arm's `stp` keeps two
             stores += self.count(r"stp\s+[qds]") - self.count(MULTIPLY) // WIDENING_ROWS
         return stores
+
+    def spills_too_much(self, peak):
+        multiplies = self.count(MULTIPLY)
+        cycles = max(multiplies / peak, len(self.instructions) / MOST_INSTRUCTIONS_PER_CYCLE)
+        return self.spills > (0 if cycles < RELOAD_CYCLES else multiplies * MOST_SPILLS_PER_MULTIPLY)
 
 
 def inner_loops(path):
@@ -116,11 +124,7 @@ def check(name, path, prints_all):
         for loop, cycles in modelled_cycles(loops, architecture, cpu):
             print(f"    {loop}, {cycles:.1f} cycles")
 
-    faults = [
-        str(loop)
-        for loop in loops
-        if loop.count(r"call|bl\s") or loop.spills > loop.count(MULTIPLY) * MOST_SPILLS_PER_MULTIPLY
-    ]
+    faults = [str(loop) for loop in loops if loop.count(r"call|bl\s") or loop.spills_too_much(peak)]
     spilling = sum(bool(loop.spills) for loop in loops)
     verdict = f"{name}: {spilling} of {len(loops)} loops spill"
     if name not in BORROW_FLOAT32:

@@ -14,12 +14,19 @@ FB_INLINE void load_groups(int groups, const float *a, ptrdiff_t stride, int cou
 /* Adds operand `k` of the four that `x` holds. Compilers drop the sums that are not stored. */
 FB_INLINE void add_quads(int quads, int k, const tile_row *x, const float *weights, ptrdiff_t panel_stride,
                          tile_sums *c) {
+    const float *first = weights + k * FB_PANEL;
+    if (quads == 1) { /* with AVX2, GCC 14 would spill if all groups were shuffled first */
+        c->r0.p0 = vec_fma(vec_splat_in_quads(x->p0, k), vec_splat_quad(first), c->r0.p0);
+        c->r0.p1 = vec_fma(vec_splat_in_quads(x->p1, k), vec_splat_quad(first), c->r0.p1);
+        c->r0.p2 = vec_fma(vec_splat_in_quads(x->p2, k), vec_splat_quad(first), c->r0.p2);
+        c->r0.p3 = vec_fma(vec_splat_in_quads(x->p3, k), vec_splat_quad(first), c->r0.p3);
+        return;
+    }
     tile_row a;
     a.p0 = vec_splat_in_quads(x->p0, k);
     a.p1 = vec_splat_in_quads(x->p1, k);
     a.p2 = vec_splat_in_quads(x->p2, k);
     a.p3 = vec_splat_in_quads(x->p3, k);
-    const float *first = weights + k * FB_PANEL;
     add_products(&a, vec_splat_quad(first), &c->r0);
     if (quads > 1) add_products(&a, vec_splat_quad(first + 4), &c->r1);
     if (quads > 2) add_products(&a, vec_splat_quad(first + 8), &c->r2);

@@ -130,11 +130,22 @@ FB_INLINE vec add_pair(fb_decoder decoder, int k, const float *a, const turn *s,
     return multiply_add(decoder, a + k + 1, turn_row(decoder, s, k + 1), sum);
 }
 
+FB_INLINE void add_pair_to_two(fb_decoder decoder, int k, const cursor *at, const turn *s, vec *upper, vec *lower) {
+    *upper = add_pair(decoder, k, at->a, s, *upper);
+    *lower = add_pair(decoder, k, at->a + at->a_stride, s, *lower);
+}
+
 /* Adds operands `k` and `k + 1`. A single row has no use for decoded weights afterwards, and no room for four
- * panels of them, so it takes a panel at a time. */
+ * panels of them, so it takes a panel at a time. So do two rows by 16 bits where a vector is several
+ * registers, or clang and GCC 14 would spill a sum. */
 FB_INLINE void tile_add_pair(fb_decoder decoder, int rows, int panels, bool widens, int k, const cursor *at,
                              const tile_turn *s, tile_sums *c) {
     if (k >= turn_rows(decoder)) return;
+    if (rows == 2 && TILE_PANELS(2) == 2 && panels == 2 && operand_bytes(decoder) == 32) {
+        add_pair_to_two(decoder, k, at, &s->p0, &c->r0.p0, &c->r1.p0);
+        add_pair_to_two(decoder, k, at, &s->p1, &c->r0.p1, &c->r1.p1);
+        return;
+    }
     if (rows > 1) {
         tile_add(decoder, rows, panels, widens, k, at, s, c);
         tile_add(decoder, rows, panels, widens, k + 1, at, s, c);
