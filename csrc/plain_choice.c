@@ -38,7 +38,8 @@ static bool is_cached(const fb_worker *worker, int rows) {
 }
 
 /* A lone tile takes more panels if the set's are narrow, and deeper slices, which shows if there are few
- * panels. But it needs a copy of `a` unless K is whole steps. */
+ * panels. But unless K is whole steps, it needs some of `a` copied. The plain kernel has no tile of seven
+ * rows. */
 static bool suits_lone_tile(const fb_worker *worker, int rows) {
     const fb_matrix *b = worker->product->b;
     if (!fb_has_wide_tiles(worker->set))
@@ -46,7 +47,9 @@ static bool suits_lone_tile(const fb_worker *worker, int rows) {
     const bool ends_in_lone_panel = b->n <= 9 * FB_PANEL && (b->n - 1) % (FB_GROUP * FB_PANEL) < FB_PANEL;
     if (rows == 1 && ends_in_lone_panel && b->k >= 2 * FB_CHUNK) /* it takes its segments abreast */
         return true;
-    return rows <= FB_MAX_ROWS && b->n <= 2 * FB_PANEL && b->k > FB_CHUNK && b->k % FB_STEP == 0;
+    const bool repays_padding =
+        b->k % FB_STEP == 0 || rows == FB_MAX_ROWS - 1 || rows * b->k >= 64 * FB_CHUNK;
+    return rows <= FB_MAX_ROWS && b->n <= 2 * FB_PANEL && b->k > FB_CHUNK && repays_padding;
 }
 
 /* A row or two wait for L2, which Zen 5 serves best in long streams. The plain kernel has those if K is one

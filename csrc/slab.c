@@ -59,13 +59,22 @@ static bool copy_rows(const fb_worker *worker, fb_slab *slab, int gain) {
     return peak < fb_power_of_two_bits(128 - gain);
 }
 
-/* With more rows than slim tiles or a relay take, slices are about a chunk deep. */
+/* A few rows have deep slices, and cutting one short costs a little for each group, most if it is cold. */
+static bool padding_last_slice_pays(const fb_worker *worker, fb_window window) {
+    if (window.rows > MOST_SLIM_ROWS)
+        return true;
+    const int64_t cols = worker->product->b->n;
+    const int most_cols = worker->is_repeat ? 256 : window.cols >= 16 * FB_CHUNK ? 64 : 32;
+    return window.rows > 1 && window.cols >= 3 * FB_CHUNK && cols <= most_cols &&
+           window.rows * window.cols >= 64 * fb_max(cols, 64);
+}
+
+/* It is up to a chunk and a half deep, which any slice may be. */
 static void pad_last_slice(const fb_worker *worker, fb_slab *slab) {
     fb_slab last = *slab;
-    const int64_t end = slab->window.col + slab->window.cols;
-    while (fb_slice_end(worker, last.window.col, FB_CHUNK) < end)
-        last.window.col += FB_CHUNK;
-    last.window.cols = (int)(end - last.window.col);
+    const int skipped = (slab->window.cols - FB_CHUNK / 2) / FB_CHUNK * FB_CHUNK;
+    last.window.col += skipped;
+    last.window.cols -= skipped;
     copy_rows(worker, &last, 0);
     slab->padded_k = last.window.col;
 }
@@ -84,7 +93,7 @@ static void point_at_rows(const fb_worker *worker, fb_slab *slab) {
     const bool needs_padding = slab->window.cols % FB_STEP && !slab->is_plain;
     if (!slab->data && !needs_padding && slab->window.cols < FB_CHUNK)
         convert_short_rows(worker, slab);
-    else if (!slab->data || (needs_padding && slab->window.rows <= MOST_SLIM_ROWS))
+    else if (!slab->data || (needs_padding && !padding_last_slice_pays(worker, slab->window)))
         copy_rows(worker, slab, 0);
     else if (needs_padding)
         pad_last_slice(worker, slab);
@@ -190,7 +199,7 @@ void fb_load_slab(fb_worker *worker, fb_window window) {
     if (slab->window.rows && slab->window.row == window.row && slab->window.col == window.col)
         return; /* this thread's last task had the same rows */
     slab->window = window;
-    slab->padded_k = -1;
+    slab->padded_k = INT64_MAX;
     slab->has_headroom = false;
     slab->is_plain = false;
     slab->lacks_pairs = false;

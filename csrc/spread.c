@@ -39,14 +39,14 @@ static void multiply_chunk(const fb_worker *worker, const fb_row_tiles *tiles, f
 
 void fb_multiply_spread(const fb_worker *worker, const fb_row_tiles *tiles, int64_t first, int64_t groups) {
     const fb_matrix *b = worker->product->b;
-    const fb_slab *slab = &worker->slab;
-    const fb_window window = slab->window;
+    const fb_window window = worker->slab.window;
     for (int64_t group = 0; group < groups; group++) {
         const fb_rows sums = fb_group_sums(worker, group * FB_GROUP, FB_GROUP);
         for (int done = 0; done < window.cols; done += FB_CHUNK) {
+            const fb_rows a = fb_slab_rows(worker, window.col + done);
             const fb_plain p = {
-                .a = slab->data + done,
-                .a_stride = slab->stride,
+                .a = a.data,
+                .a_stride = a.stride,
                 .weights = fb_panel_at(b, first + group, window.col + done),
                 .panel_stride = (ptrdiff_t)(groups * b->panel_stride),
                 .scales = fb_no_scales,

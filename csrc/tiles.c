@@ -40,23 +40,14 @@ static fb_stack_kernel *stack_kernel(const fb_worker *worker, const fb_row_tiles
     return slab->is_dot ? set->multiply_dot_stack : set->multiply_stack;
 }
 
-FB_INLINE void point_at_activations(const fb_worker *worker, int64_t k, fb_tile *tile) {
-    const fb_slab *slab = &worker->slab;
-    if (k == slab->padded_k) {
-        tile->a = worker->scratch->slab;
-        tile->a_stride = fb_slab_stride((int)(slab->window.col + slab->window.cols - k));
-    } else {
-        tile->a = slab->data + (k - slab->window.col) / (slab->is_dot ? 2 : 1);
-        tile->a_stride = slab->stride;
-    }
-}
-
 void fb_multiply_slice(const fb_worker *worker, const fb_row_tiles *tiles, const fb_slice *s) {
     const fb_product *product = worker->product;
     const fb_slab *slab = &worker->slab;
     fb_tile tile;
     fb_multiply_kernel *multiply = fb_prepare_slice(worker, s->panel, s->panels, s->k, s->end, &tile);
-    point_at_activations(worker, s->k, &tile);
+    const fb_rows a = fb_slab_rows(worker, s->k);
+    tile.a = a.data;
+    tile.a_stride = a.stride;
     tile.sums = s->sums;
     tile.addend = s->k ? tile.sums : fb_no_sums;
     if (slab->is_plain) {

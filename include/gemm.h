@@ -74,7 +74,7 @@ typedef struct {
     fb_window window;
     const float *data;
     ptrdiff_t stride;
-    int64_t padded_k; /* where a slice starts that is taken from scratch instead, or -1 */
+    int64_t padded_k; /* where a last slice starts that is taken from scratch instead, or INT64_MAX */
     fb_route route;
     fb_decoding decoding;
     fb_multiply_kernel *doubled; /* NULL unless one tile takes more than FB_MAX_ROWS; never plain */
@@ -166,6 +166,15 @@ bool fb_takes_amx(const fb_kernel_set *set, const fb_product *product);
 /* An odd number of lines, which spreads the rows over the cache's sets. */
 FB_INLINE ptrdiff_t fb_slab_stride(int floats) {
     return (ptrdiff_t)(fb_ceil_div(floats, FB_PANEL) | 1) * FB_PANEL;
+}
+
+/* From `k` on, where a slice starts. */
+FB_INLINE fb_rows fb_slab_rows(const fb_worker *worker, int64_t k) {
+    const fb_slab *slab = &worker->slab;
+    if (k >= slab->padded_k)
+        return (fb_rows){worker->scratch->slab + (k - slab->padded_k),
+                         fb_slab_stride((int)(slab->window.col + slab->window.cols - slab->padded_k))};
+    return (fb_rows){(float *)slab->data + (k - slab->window.col) / (slab->is_dot ? 2 : 1), slab->stride};
 }
 
 /* Whether the kernels can make its rows into pairs. */
@@ -271,8 +280,9 @@ FB_INLINE int fb_shared_depth(const fb_worker *worker) {
 FB_INLINE int64_t fb_slice_end(const fb_worker *worker, int64_t k, int depth) {
     const fb_slab *slab = &worker->slab;
     const int64_t slab_end = slab->window.col + slab->window.cols;
+    const int64_t end = k < slab->padded_k ? fb_min(slab->padded_k, slab_end) : slab_end;
     const int rest = depth == fb_shared_depth(worker) && !slab->is_plain ? depth / 2 : 0;
-    return slab_end - k <= depth + rest ? slab_end : k + depth;
+    return end - k <= depth + rest ? end : k + depth;
 }
 
 /* Multiplies all rows of the slab by a slice, and finishes them after the last. */

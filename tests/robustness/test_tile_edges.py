@@ -333,6 +333,20 @@ def test_padding_never_turns_an_infinite_activation_into_nan(isa, kind, precisio
 
 
 @every_weight_kind
+def test_a_few_long_rows_are_padded_only_at_their_end(isa, rng, kind):
+    """The last slice then comes from scratch. The infinity after each row would show a read beyond it."""
+    for n, k in [(16, 897), (28, 1151), (28, 2305), (64, 4739), (130, 1409)]:
+        packed, weights = exact_weights(rng, (k, n), kind)
+        a = np.full((24, k + 3), np.inf, np.float32)[:, :k]
+        a[...] = small_integers(rng, a.shape)
+        for m in (2, 7, 8, 11, 24):
+            np.ones(1) @ ANOTHER_MATRIX
+            for state in ("cold", "cached"):
+                found = fb.packed_gemm(a[:m], packed, threads=1)
+                assert_array_equal(found, wide(a[:m]) @ weights, err_msg=f"{m}x{n}x{k}, {state}")
+
+
+@every_weight_kind
 def test_scratch_from_one_call_never_reaches_the_next(isa, rng, kind):
     nan = np.full((70, 600), np.nan, np.float32)
 
