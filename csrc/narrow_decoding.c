@@ -1,7 +1,7 @@
 /* Decodes a narrow matrix's columns: into scratch, or in registers for a lone row. */
 #include "gemm.h"
 
-enum { STEP_DEPTH = FB_STEP * FB_PANEL };
+enum { STEP_DEPTH = FB_STEP * FB_PANEL, MOST_LEAD = 1024 };
 
 static fb_blocks blocks_from(const fb_matrix *b, int col, int64_t k) {
     const int64_t grid_row = fb_div(k, b->block_k);
@@ -53,10 +53,14 @@ void fb_add_row_dots(const fb_worker *worker, const float *a, int64_t k, int dep
     const int steps = (depth % FB_PANEL ? depth - FB_PANEL : depth) / STEP_DEPTH;
     fb_row_dots dots = {.a = a,
                         .stride = (ptrdiff_t)b->panel_stride,
+                        .lead = worker->is_repeat ? 0 : (int)fb_min(fb_piece_depth(b), MOST_LEAD),
                         .table = fb_code_table_of(b->type),
                         .factor = fb_gain_factor(route),
                         .steps = steps,
                         .rest_depth = depth - steps * STEP_DEPTH};
+    if (!k && fb_cpu.likes_l1_prefetches) /* or the lines before the lead would come a few at a time */
+        worker->set->prefetch_streams((uintptr_t)fb_narrow_column_at(b, 0, 0), dots.stride, (int)b->n,
+                                      dots.lead);
     if (dots.rest_depth)
         dots.rest = fb_load_columns(worker, 0, (int)b->n, k + steps * STEP_DEPTH, dots.rest_depth);
     for (int col = 0; col < b->n; col += 4) {

@@ -151,6 +151,7 @@ typedef struct {
     const float *a;
     const uint8_t *weights;
     ptrdiff_t stride; /* bytes */
+    int lead;         /* it prefetches each column so many bytes ahead, unless that is 0 */
     const fb_code_table *table;
     float factor;
     fb_blocks blocks;          /* its scales are NULL if there are none */

@@ -40,6 +40,8 @@ FB_INLINE tile_row decoded_chains(fb_decoder decoder, bool has_blocks, int first
     tile_row c;
     c.p0 = c.p1 = c.p2 = c.p3 = vec_splat(0);
     for (int left = operands_in(decoder, d.steps); left > 0; left -= turn_rows(decoder)) {
+        if (d.lead)
+            tile_prefetch(COLUMNS_AT_ONCE, (uintptr_t)d.weights + (uintptr_t)d.lead, d.stride);
         const float *scale = has_blocks ? take_scale(&d.blocks) : NULL;
         const float *next_scale = has_blocks && turn_rows(decoder) > 2 ? take_scale(&d.blocks) : NULL;
         c.p0 = add_column_turn(decoder, has_blocks, 0, &d, &aids, scale, next_scale, c.p0);
