@@ -40,13 +40,16 @@
 #define FB_PRIMITIVE FB_INLINE
 #endif
 
-/* Only a hint: cl.exe has no such pragma, and runs the loop as written. */
+/* Only hints: cl.exe has no such pragma, and runs the loop as written. */
 #if defined(__clang__)
 #define FB_UNROLL_4 _Pragma("clang loop unroll_count(4)")
+#define FB_NO_UNROLLING _Pragma("clang loop unroll(disable)")
 #elif defined(__GNUC__)
 #define FB_UNROLL_4 _Pragma("GCC unroll 4")
+#define FB_NO_UNROLLING _Pragma("GCC unroll 1")
 #else
 #define FB_UNROLL_4
+#define FB_NO_UNROLLING
 #endif
 
 /* Equal bits everywhere need FMA only where the source says so. GCC takes a flag, in setup.py. */

@@ -4,9 +4,8 @@
 /* Whether multiply_rows would leave the last panel alone, and it has enough segments. Only dense weights have
  * loops for fewer than a tile's width, which keeps the code small. */
 FB_INLINE bool ends_abreast(fb_decoder decoder, int panels, const fb_tile *tile) {
-    const int width = tile_width(decoder, 1), left = panels % width;
-    return left % 2 && !(left == 3 && is_dense(decoder)) &&
-           tile->segment_count >= (is_dense(decoder) ? 2 : width);
+    const int width = tile_width(decoder, 1);
+    return panels % width == 1 && tile->segment_count >= (is_dense(decoder) ? 2 : width);
 }
 
 FB_INLINE bool have_equal_steps(const fb_segment *segments, int count) {

@@ -129,6 +129,12 @@ FB_INLINE int tile_width(fb_decoder decoder, int rows) {
     return TILE_WIDTH(decoder, rows);
 }
 
+/* Otherwise three last panels are taken as two and one, which have too few sums if the rows are few. Taller
+ * tiles of fp8 would add much code, and gain little. */
+FB_INLINE bool has_tile_of_three(fb_decoder decoder, int rows, bool widens) {
+    return tile_width(decoder, rows) > 3 && !widens && (rows <= 4 || has_wide_weights(decoder));
+}
+
 /* Takes every `spacing`-th panel from `first` on. */
 FB_INLINE void multiply_panels(fb_decoder decoder, int rows, int panels, bool widens, int first, int spacing,
                                const fb_tile *tile) {
@@ -185,7 +191,7 @@ FB_INLINE void multiply_rows(fb_decoder decoder, bool widens, int rows, int pane
         multiply_panels(decoder, rows, width, widens, interleaves ? pass : pass * width,
                         interleaves ? passes : 1, tile);
     int first = passes * width;
-    if (width > 3 && is_dense(decoder) && first + 3 == panels) {
+    if (has_tile_of_three(decoder, rows, widens) && first + 3 == panels) {
         multiply_panels(decoder, rows, 3, widens, first, 1, tile);
         return;
     }
