@@ -97,7 +97,8 @@ static void store_ragged(const fb_worker *worker, fb_plain part, int64_t row, in
     fb_plain edge = part;
     fb_skip_panels(&edge, direct);
     edge.is_far = edge.is_far && !direct;
-    const fb_rows edge_sums = edge.sums;
+    const fb_rows edge_sums = {worker->scratch->segment_sums, FB_PANEL};
+    edge.sums = edge_sums;
 
     part.cols -= window.cols;
     part.sums = part.result;
@@ -133,9 +134,12 @@ static void finish_densely(const fb_worker *worker, fb_plain *p) {
     fb_finish_dense_rows(worker, sums, worker->slab.window.row, worker->slab.window.rows);
 }
 
-/* Rows that go by way of scratch are taken a few at a time, while their sums are in L1. */
+/* Rows that go by way of scratch are taken a few at a time, while their sums are in L1. Most loops of
+ * kernels/shallow.h take four rows, and would leave any others to slower tiles. */
 static int rows_at_once(const fb_worker *worker, const fb_slice *s) {
-    return (int)fb_min(FB_MAX_GROUP / s->panels * worker->set->tile_rows, MOST_ROWS_AT_ONCE);
+    const int64_t k = worker->product->b->k;
+    const int rows = (int)fb_min(FB_MAX_GROUP / s->panels * worker->set->tile_rows, MOST_ROWS_AT_ONCE);
+    return k >= 2 && k <= 6 ? (int)fb_max(rows / 4 * 4, FB_MAX_ROWS) : rows;
 }
 
 /* A bare chain, or the sum of the first blocks, is only added to zero, so the bias can take that place and
@@ -248,7 +252,7 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
         return;
     }
 
-    const int most_rows = rows_at_once(worker, s);
+    const int most_rows = stores_result ? MOST_ROWS_AT_ONCE : rows_at_once(worker, s);
     const fb_columns columns = {s->panel, s->panels,
                                 stores_result ? NULL : fb_load_bias(worker, s->panel, s->panels)};
     int64_t row = worker->slab.window.row;
@@ -258,10 +262,10 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
     for (int rows; rest.rows > 0; fb_skip_rows(&rest, rows), row += rows) {
         fb_plain part = rest;
         part.rows = rows = (int)fb_min(rest.rows, most_rows);
-        part.sums = sums;
         if (stores_result) {
             store_ragged(worker, part, row, s->panel);
         } else {
+            part.sums = sums;
             multiply(worker, &part);
             fb_finish_tile(worker, sums, &columns, row, rows);
         }
