@@ -110,10 +110,11 @@ static bool copying_pays(const fb_worker *worker, int rows) {
     return rows > 4 && worker->slab_uses > (product->a.row_stride % 4096 ? 2048 : 128);
 }
 
-/* With a short K, or many rows and few columns, amplifying `a` would cost more than quicker decoding saves.
- */
+/* With many rows and a short K or few columns, amplifying `a` would cost more than quicker decoding saves. */
 static bool amplifying_pays(const fb_worker *worker, int rows) {
-    return worker->product->b->k >= 32 && (rows <= worker->slab_uses / 2 || copying_pays(worker, rows));
+    if (worker->product->b->k < 32)
+        return rows <= fb_min(worker->slab_uses / 32, 16);
+    return rows <= worker->slab_uses / 2 || copying_pays(worker, rows);
 }
 
 /* With headroom, chains are too small by that much, and so would underflow sooner than the true ones. They
