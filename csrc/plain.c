@@ -139,7 +139,7 @@ static void finish_densely(const fb_worker *worker, fb_plain *p) {
 static int rows_at_once(const fb_worker *worker, const fb_slice *s) {
     const int64_t k = worker->product->b->k;
     const int rows = (int)fb_min(FB_MAX_GROUP / s->panels * worker->set->tile_rows, MOST_ROWS_AT_ONCE);
-    return k >= 2 && k <= 6 ? (int)fb_max(rows / 4 * 4, FB_MAX_ROWS) : rows;
+    return k >= 3 && k <= 6 ? (int)fb_max(rows / 4 * 4, FB_MAX_ROWS) : rows;
 }
 
 /* A bare chain, or the sum of the first blocks, is only added to zero, so the bias can take that place and

@@ -7,14 +7,14 @@ FB_INLINE vec sum_of_panel(bool has_bias, int depth, int panel, const tile_sums 
     return vec_add(c.p0, shallow_addend(has_bias, p, panel));
 }
 
-/* With a K of 2, a loop of one panel would lose a quarter if its code happened to span two lines. */
+/* A loop of one panel would lose a quarter if its code happened to span two lines. */
 FB_INLINE void rows_in_order(bool has_bias, int depth, fb_plain p) {
     const int last = (p.cols - 1) / FB_PANEL, last_cols = p.cols - last * FB_PANEL;
     for (; p.rows > 0; fb_skip_rows(&p, 1)) {
         tile_sums a;
         hold(true, depth, 1, p.a, 0, &a);
         int panel = 0;
-        for (; depth > 1 && panel + 1 < last; panel += 2) {
+        for (; panel + 1 < last; panel += 2) {
             const vec first = sum_of_panel(has_bias, depth, panel, &a, &p);
             const vec second = sum_of_panel(has_bias, depth, panel + 1, &a, &p);
             float *target = row_at(p.sums, 0, panel);
