@@ -76,16 +76,17 @@ static int tile_height(const fb_kernel_set *set, const fb_product *product) {
                : (int)fb_max(set->decoders[FB_DECODE_F32].lone_tile_rows, set->tile_rows);
 }
 
-/* How many units of so many panels the columns are worth. A short last one is quick. */
-static int64_t units_across(const fb_matrix *b, int panels) {
-    return fb_max(fb_div(b->n + panels * FB_PANEL / 2, panels * FB_PANEL), 1);
+/* With a row or two, half a group has too few sums to be much quicker. With a group or two, reading `a` again
+ * costs more than reading the weights again. */
+static bool may_halve_groups(const fb_product *product) {
+    return product->a.rows > 2 && product->b->n >= (2 * FB_GROUP + 1) * FB_PANEL;
 }
 
-/* 0 if groups must stay whole. With a row or two, half a group has too few sums to be much quicker. With a
- * group or two, reading `a` again costs more than reading the weights again. */
-static int64_t halves_of(const fb_product *product) {
-    const int64_t halves = units_across(product->b, FB_GROUP / 2);
-    return product->a.rows > 2 && halves > 4 ? halves : 0;
+/* Weights that fit in L3 come from memory at most once, however many blocks read them. */
+static int reading_rows(const fb_matrix *b, int cheap_rows, bool is_repeat) {
+    if (cheap_rows != CHEAP_BLOCK_ROWS || fb_weight_bytes(b) > fb_cpu.l2_bytes * fb_cpu.l3_share)
+        return cheap_rows / 4;
+    return 2 + 4 * (is_repeat ? 1 : fb_formats[b->type].size);
 }
 
 /* With a K of a few, much of the time can go into moving lines of `out` from one core to another. */
@@ -121,7 +122,7 @@ static int64_t run_of_groups(const fb_matrix *b) {
 }
 
 static fb_cut cut_for(const fb_kernel_set *set, const fb_product *product, const fb_plan *plan,
-                      int64_t most_rows, int threads) {
+                      int64_t most_rows, int threads, bool is_repeat) {
     const fb_matrix *b = product->b;
     const int height = plan->takes_amx ? FB_AMX_ROWS : tile_height(set, product);
     const int64_t rows = product->a.rows,
@@ -129,17 +130,18 @@ static fb_cut cut_for(const fb_kernel_set *set, const fb_product *product, const
     if (threads == 1)
         return (fb_cut){fb_block_rows(rows, fewest_blocks, height, true), false};
     const int64_t run = run_of_groups(b);
+    const int cheap_rows = plan->takes_amx ? CHEAP_AMX_BLOCK_ROWS : run ? SHORT_BLOCK_ROWS : CHEAP_BLOCK_ROWS;
     return fb_find_even_cut(&(fb_cutting){
         .rows = rows,
         .fewest_blocks = fewest_blocks,
-        .groups = run ? fb_div(fb_ceil_div(b->n, FB_GROUP * FB_PANEL), run) : units_across(b, FB_GROUP),
-        .halves = run ? 0 : halves_of(product),
+        .panels = run ? FB_GROUP * fb_div(fb_ceil_div(b->n, FB_GROUP * FB_PANEL), run)
+                      : fb_ceil_div(b->n, FB_PANEL),
+        .may_halve = !run && may_halve_groups(product),
         .threads = threads,
         .tile_rows = height,
         .has_shorter_tiles = height == set->tile_rows && !b->is_narrow,
-        .cheap_rows = plan->takes_amx              ? CHEAP_AMX_BLOCK_ROWS
-                      : b->k <= MOST_WRITING_DEPTH ? SHORT_BLOCK_ROWS
-                                                   : CHEAP_BLOCK_ROWS,
+        .reading_rows = reading_rows(b, cheap_rows, is_repeat),
+        .cheap_rows = cheap_rows,
     });
 }
 
@@ -177,7 +179,7 @@ void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int mo
     plan->pairs_in_tiles = takes_dot && fb_suits_pairing_in_tiles(product, is_repeat);
     const bool has_pairs = takes_amx || takes_dot;
     const int64_t most_rows = most_block_rows(b, product->a.rows, slab_floats, takes_dot, has_pairs);
-    const fb_cut cut = cut_for(set, product, plan, most_rows, threads);
+    const fb_cut cut = cut_for(set, product, plan, most_rows, threads, is_repeat);
     plan->block_rows = cut.block_rows;
     plan->unit_panels = cut.has_halves ? FB_GROUP / 2 : FB_GROUP;
 

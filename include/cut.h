@@ -7,10 +7,12 @@
 
 typedef struct {
     int64_t rows, fewest_blocks;
-    int64_t groups, halves; /* across all columns; no halves if groups must stay whole */
+    int64_t panels; /* across all columns */
     int threads, tile_rows;
+    bool may_halve;         /* or else groups must stay whole */
     bool has_shorter_tiles; /* that are about as quick, so a block need not be whole tiles */
-    int cheap_rows;         /* so many make up for reading the weights again */
+    int reading_rows;       /* reading the weights again takes about as long as so many rows */
+    int cheap_rows;         /* and so many make up for it */
 } fb_cutting;
 
 typedef struct {

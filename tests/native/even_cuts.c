@@ -36,7 +36,10 @@ int main(void) {
     CHECK(plan_for(1, 4096, 4096, 8).split.threads == 8);
     CHECK(plan_for(8, 4096, 4096, 96).block_rows == 8); /* or memory would deliver the weights twice */
 
-    const int columns[] = {64, 320, 768, 1024, 2304, 2880, 4096, 11008};
+    for (int n = 64; n <= 1100; n++) /* a short last group must not count as a whole one */
+        CHECK(imbalance(96, n, 3072, 2) < 1.1);
+
+    const int columns[] = {64, 150, 320, 768, 1024, 2304, 2880, 4096, 11008};
     for (size_t i = 0; i < sizeof columns / sizeof *columns; i++)
         for (int threads = 2; threads <= 128; threads++)
             for (int rows = 32; rows <= 4096; rows *= 2) {
