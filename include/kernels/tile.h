@@ -280,9 +280,10 @@ FB_INLINE void tile_fold(int rows, int panels, int first, int spacing, const fb_
 FB_INLINE void tile_add_to_total(int rows, int panels, int first, int spacing, const fb_segment *segment,
                                  const fb_tile *tile) {
     const fb_rows x = *segment->total, y = *segment->to, z = tile->sums;
-    FB_NO_UNROLLING /* every tile has a copy, which would add 6% to the code */
-        for (int row = 0; row < rows; row++) for (int panel = 0, place = first; panel < panels;
-                                                  panel++, place += spacing)
+    /* Every tile has a copy, and unrolling those would add 6% to the code. */
+    FB_NO_UNROLLING
+    for (int row = 0; row < rows; row++)
+        for (int panel = 0, place = first; panel < panels; panel++, place += spacing)
             vec_store(row_at(z, row, place),
                       vec_add(vec_load(row_at(x, row, place)), vec_load(row_at(y, row, place))));
 }
