@@ -205,6 +205,10 @@ FB_INLINE vec fp8_lanes(const turn *s, int row, int count) {
 FB_INLINE vec shifted_row(const turn *s, int row, int count, uint16_t mask) {
     return vec_and(fp8_lanes(s, row, count), vec_splat_bits((uint32_t)mask << 16));
 }
+#elif defined(LOADS_SHIFTED)
+FB_INLINE vec shifted_row(const turn *s, int row, int count, uint16_t mask) {
+    return vec_load_shifted(s->bytes + 32 * (row / 2), row % 2, count, mask);
+}
 #elif defined(HAS_SHIFT)
 FB_INLINE vec shifted_row(const turn *s, int row, int count, uint16_t mask) {
     return halves_to_upper_bits(fp8_row(s, row, count), mask);

@@ -69,11 +69,31 @@ FB_INLINE void add_dense_operand(fb_decoder decoder, int rows, int panels, curso
     at->weights += operand_bytes(decoder);
 }
 
+#ifdef MULTIPLIES_BY_LANE
+FB_INLINE void add_dense_pairs(fb_decoder decoder, int rows, int panels, int operands, cursor *at,
+                               tile_sums *c) {
+    for (const float *end = at->a + (operands & -2); at->a != end; at->a += 2) {
+        tile_turn s;
+        tile_load(decoder, rows, panels, at, NULL, &s);
+        tile_add_pair(decoder, rows, panels, false, 0, at, &s, c);
+        at->weights += turn_bytes(decoder);
+    }
+    if (operands & 1)
+        add_dense_operand(decoder, rows, panels, at, c);
+}
+#endif
+
 /* A core that is shared with another thread is short of instruction slots, not of multipliers, so this loop
  * has nothing but loads and FMAs. Unrolled by hand, GCC would shuffle the sums between registers. It is a
  * function of its own because GCC 12 can give the hint to an enclosing loop. */
 FB_INLINE void add_dense_operands(fb_decoder decoder, int rows, int panels, int operands, cursor *at,
                                   tile_sums *c) {
+#ifdef MULTIPLIES_BY_LANE
+    if (rows > 2) { /* with two, GCC would move sums between registers */
+        add_dense_pairs(decoder, rows, panels, operands, at, c);
+        return;
+    }
+#endif
     const float *end = at->a + operands;
     FB_UNROLL_4
     while (at->a != end)

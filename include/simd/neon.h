@@ -17,6 +17,8 @@
 #define HAS_HALF_PANELS
 #define HAS_SQUARES /* see squares.h */
 #define HAS_SHIFT
+#define LOADS_SHIFTED      /* see vec_load_shifted */
+#define MULTIPLIES_BY_LANE /* see vec_fma_two */
 #define TRANSPOSE_SIZE 4
 
 typedef struct {
@@ -164,6 +166,26 @@ FB_PRIMITIVE vec vec_fma_scalar(float a, vec b, vec c) {
                 vfmaq_n_f32(c.q3, b.q3, a));
 }
 
+/* GCC would split a plain load into two scalars. */
+FB_PRIMITIVE float32x2_t load_two(const float *p) {
+#if defined(__GNUC__) && !defined(__clang__)
+    typedef float32x2_t two_floats __attribute__((aligned(4), may_alias));
+    return *(const volatile two_floats *)p;
+#else
+    return vreinterpret_f32_u8(vld1_u8((const uint8_t *)p));
+#endif
+}
+
+/* vec_fma_scalar with a[0] and `first`, and then with a[1] and `second`. Compilers would broadcast some of
+ * those scalars as they load them, which takes an FMA's turn. */
+FB_PRIMITIVE vec vec_fma_two(const float *a, vec first, vec second, vec c) {
+    const float32x2_t two = load_two(a);
+    c = join(vfmaq_lane_f32(c.q0, first.q0, two, 0), vfmaq_lane_f32(c.q1, first.q1, two, 0),
+             vfmaq_lane_f32(c.q2, first.q2, two, 0), vfmaq_lane_f32(c.q3, first.q3, two, 0));
+    return join(vfmaq_lane_f32(c.q0, second.q0, two, 1), vfmaq_lane_f32(c.q1, second.q1, two, 1),
+                vfmaq_lane_f32(c.q2, second.q2, two, 1), vfmaq_lane_f32(c.q3, second.q3, two, 1));
+}
+
 FB_PRIMITIVE float32x4_t fours(vec x) { return vaddq_f32(vaddq_f32(x.q0, x.q2), vaddq_f32(x.q1, x.q3)); }
 FB_PRIMITIVE float32x4_t add_pairs(float32x4_t a, float32x4_t b) {
     return vaddq_f32(vzip1q_f32(a, b), vzip2q_f32(a, b));
@@ -259,9 +281,22 @@ FB_PRIMITIVE vec halves_to_floats(halves h) {
 
 FB_PRIMITIVE vec vec_load_float16(const void *p) { return halves_to_floats(halves_load(p)); }
 
-/* For the shift decoders: each lane, masked, as the upper half of a float. */
-FB_PRIMITIVE vec halves_to_upper_bits(halves h, uint16_t mask) {
-    return zip(halves_splat(0), halves_and(h, halves_splat(mask)));
+FB_PRIMITIVE float32x4_t shifted_quad(int8x8_t codes, bool odd, int count, uint16_t mask) {
+    const int16x8_t widened = count == 4 ? vshll_n_s8(codes, 4) : vshll_n_s8(codes, 5);
+    const uint16x8_t pairs = vandq_u16(vreinterpretq_u16_s16(widened), vdupq_n_u16(mask)),
+                     zeros = vdupq_n_u16(0);
+    return vreinterpretq_f32_u16(odd ? vtrn2q_u16(zeros, pairs) : vtrn1q_u16(zeros, pairs));
+}
+
+/* For the shift decoders: the even or odd ones of 32 bytes, each as the upper byte of a float, shifted right
+ * by 3 or 4 with its sign, and masked. The two share all but their last operation. */
+FB_PRIMITIVE vec vec_load_shifted(const void *p, bool odd, int count, uint16_t mask) {
+    const int8x16_t left = vreinterpretq_s8_u8(load_bytes(p, 0)),
+                    right = vreinterpretq_s8_u8(load_bytes(p, 1));
+    return join(shifted_quad(vget_low_s8(left), odd, count, mask),
+                shifted_quad(vget_high_s8(left), odd, count, mask),
+                shifted_quad(vget_low_s8(right), odd, count, mask),
+                shifted_quad(vget_high_s8(right), odd, count, mask));
 }
 
 #ifdef _MSC_VER
