@@ -275,13 +275,14 @@ FB_INLINE int fb_shared_depth(const fb_worker *worker) {
     return is_deep ? (int)fb_div(4 * FB_CHUNK, fb_formats[b->type].size) : fb_chunk_of(slab);
 }
 
-/* Such a slice takes a rest of up to half of another, which alone would be too short a time in which to
- * prefetch the next. */
+/* Such a slice takes a short rest, which alone would be too little time in which to prefetch the next. A
+ * longer one would ask too much of the slice before, if there is one. */
 FB_INLINE int64_t fb_slice_end(const fb_worker *worker, int64_t k, int depth) {
     const fb_slab *slab = &worker->slab;
     const int64_t slab_end = slab->window.col + slab->window.cols;
     const int64_t end = k < slab->padded_k ? fb_min(slab->padded_k, slab_end) : slab_end;
-    const int rest = depth == fb_shared_depth(worker) && !slab->is_plain ? depth / 2 : 0;
+    const int eighths = k == slab->window.col ? 6 : 5;
+    const int rest = depth == fb_shared_depth(worker) && !slab->is_plain ? depth / 8 * eighths : 0;
     return end - k <= depth + rest ? end : k + depth;
 }
 
