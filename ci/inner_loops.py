@@ -1,6 +1,6 @@
 """Reads the tiles' inner loops in the compilers' output, since most CPUs cannot be timed here.
 
-Fails if a loop calls a function or spills its sums, or if llvm-mca puts a dense tile far below the FMA peak.
+Fails if a loop calls a function or spills its sums, or if llvm-mca finds a dense tile or a decoder too slow.
 It reads the objects in the folder of a build, or else has clang compile them.
 """
 
@@ -34,7 +34,9 @@ X86_STORE_OFF_THE_STACK = re.compile(r"vmov\w+\s+%[xyz]mm\d+, [^(]*\((?!%r[sb]p\
 CONVERSION_FROM_MEMORY = re.compile(r"vcvtph2ps\s+[^%]*\(")
 BRANCH = re.compile(r"(?:j\w+|b\.?(?:ne|eq|lt|gt|le|ge|lo|hi)?|[ct]bn?z)\s+(?:.*, )?0x(\w+)")
 WIDENING_ROWS = 4
-LEAST_DENSE_SHARE = 0.85
+LEAST_DENSE_SHARE = 0.95
+# For one row of e4m3fn, which waits for decoding: the weights in a vector, and the fewest in a cycle.
+ONE_ROW_PACES = {"neon": (4, 4.7)}
 MOST_SPILLS_PER_MULTIPLY = 1 / 16
 # A spilled sum takes about this long to come back, so it would set the pace of any briefer loop.
 RELOAD_CYCLES = 12
@@ -135,6 +137,15 @@ def check(name, path, prints_all):
         verdict += f"; float32 at {dense_share:.0%} on {cpu}"
         if dense_share < LEAST_DENSE_SHARE:
             faults.append("the largest float32 tile is far below the peak")
+    if name in ONE_ROW_PACES:
+        lanes, least_pace = ONE_ROW_PACES[name]
+        rows = modelled_cycles(
+            [loop for loop in loops if loop.decoder == "E4_SHIFT_one_row"], architecture, cpu
+        )
+        pace = min(lanes * loop.count(MULTIPLY) / cycles for loop, cycles in rows)
+        verdict += f"; one row of e4m3fn at {pace:.1f} weights a cycle"
+        if pace < least_pace:
+            faults.append("one row of e4m3fn decodes too slowly")
     print(verdict)
     return [f"{name}: {fault}" for fault in faults]
 
