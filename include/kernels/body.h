@@ -6,6 +6,7 @@
 #include "kernels/codes.h"
 #include "kernels/decode.h"
 #include "kernels/tile.h"
+#include "kernels/two_operands.h"
 
 #include "kernels/crowded.h"
 #include "kernels/multiply.h"
