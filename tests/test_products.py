@@ -54,7 +54,7 @@ def test_rows_on_both_sides_of_every_limit_of_decoding_in_registers(isa, rng, we
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-@pytest.mark.parametrize("k", [257, 448, 449, 672, 673, 896, 1792])
+@pytest.mark.parametrize("k", [257, 384, 385, 448, 449, 640, 672, 673, 768, 769, 896, 1792])
 def test_a_short_last_chunk_is_summed_apart_though_it_shares_a_slice(isa, rng, k, precision):
     """A lone row takes all of K in one slice, so its bits show whether the others cut K as it does."""
     a, b = rng.standard_normal((55, k), np.float32), rng.standard_normal((k, 144))
