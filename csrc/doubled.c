@@ -1,73 +1,94 @@
-/* Slabs of 9 to 16 rows that one tile streams; see kernels/doubled.h and sixteen.h. They have been timed only
- * on a CPU that fetches ahead. */
+/* Slabs of 9 to 20 rows that one tile streams; see kernels/doubled.h and interleaved.h. They have been timed
+ * only on a CPU that fetches ahead. */
 #include "cpu.h"
 #include "gemm.h"
 
-typedef char a_chunk_of_rows_fits[FB_INTERLEAVED_ROWS * FB_CHUNK <= FB_TILE_FLOATS ? 1 : -1];
+enum { LEAST_FP8_DEPTH = 32, CONVERTED_STRIDE = FB_CHUNK + FB_PANEL };
 
-/* Interleaving the rows takes a third as long as multiplying them by a panel. With few columns, that pays
- * only if other tiles would spend much of their time waiting for their first slice. */
+typedef char a_chunk_of_rows_fits[FB_MOST_INTERLEAVED_ROWS * CONVERTED_STRIDE <= FB_TILE_FLOATS ? 1 : -1];
+
+/* Interleaving the rows takes a third as long as multiplying them by a panel, and pairs twice that. With few
+ * columns, it pays only if other tiles would spend much of their time waiting for their first slice. */
 static bool interleaving_pays(const fb_worker *worker) {
     const fb_matrix *b = worker->product->b;
     const int64_t cols = worker->slab_uses;
-    return cols >= 256 || (!worker->is_repeat && cols >= 32 && b->k <= 8 * fb_formats[b->type].size * cols);
+    if (worker->is_repeat)
+        return cols >= (worker->slab.is_dot || worker->slab.window.rows > 16 ? 768 : 256);
+    return cols >= 256 || (cols >= 32 && b->k <= 8 * fb_formats[b->type].size * cols);
 }
 
-/* They beat the plain kernel from L3 too. */
-fb_multiply_kernel *fb_choose_doubled_tile(const fb_worker *worker, bool suits_plain) {
+/* It beats the plain kernel from L3 too, unless K is short. */
+static bool suits_one_tile(const fb_worker *worker, bool suits_plain) {
     const fb_matrix *b = worker->product->b;
-    const int rows = worker->slab.window.rows;
-    if (rows <= FB_MAX_ROWS || rows > FB_INTERLEAVED_ROWS || !fb_cpu.fetches_ahead || b->grid_rows > 1 ||
-        worker->pairs_in_tiles ||
-        (suits_plain && (fb_weight_bytes(b) <= fb_cpu.l2_bytes || b->k < FB_CHUNK / 2)))
-        return NULL;
-    const fb_decoder decoder =
-        worker->slab.is_dot ? fb_formats[b->type].dot : fb_general_route(worker->set, b->type).decoder;
+    if (!fb_cpu.fetches_ahead || worker->pairs_in_tiles || fb_scales_each_weight(b))
+        return false;
+    return !suits_plain || (fb_weight_bytes(b) > fb_cpu.l2_bytes && b->k >= fb_chunk_of(&worker->slab) / 2);
+}
+
+void fb_choose_doubled_tile(const fb_worker *worker, bool suits_plain, fb_slab *slab) {
+    const fb_matrix *b = worker->product->b;
+    const int rows = slab->window.rows;
+    if (rows <= FB_MAX_ROWS || rows > FB_MOST_INTERLEAVED_ROWS || !suits_one_tile(worker, suits_plain))
+        return;
+    const fb_format *format = &fb_formats[b->type];
+    const fb_decoder decoder = slab->is_dot ? format->dot : fb_general_route(worker->set, b->type).decoder;
     const fb_decoder_kernels *kernels = &worker->set->decoders[decoder];
-    if (rows == FB_INTERLEAVED_ROWS)
-        return interleaving_pays(worker) ? kernels->multiply_sixteen : NULL;
-    return rows <= kernels->most_doubled_rows ? kernels->multiply_doubled : NULL;
+    slab->is_interleaved = rows >= kernels->fewest_interleaved_rows &&
+                           rows <= kernels->most_interleaved_rows && interleaving_pays(worker);
+    if (slab->is_interleaved)
+        slab->doubled = kernels->multiply_interleaved;
+    else if (rows <= kernels->most_doubled_rows && (format->size > 1 || b->k >= LEAST_FP8_DEPTH))
+        slab->doubled = kernels->multiply_doubled;
 }
 
-static float *interleave(const float *rows, ptrdiff_t stride, int depth, float *target) {
-    for (int k = 0; k < depth; k += FB_STEP)
-        for (int row = 0; row < FB_INTERLEAVED_ROWS; row++, target += FB_STEP)
-            memcpy(target, rows + row * stride + k, FB_STEP * sizeof *target);
-    return target;
+/* A `step` of operands from each of `count` rows in turn. */
+FB_INLINE void interleave(int step, fb_rows rows, int count, int operands, float *target) {
+    for (int k = 0; k < operands; k += step)
+        for (int row = 0; row < count; row++, target += step)
+            memcpy(target, rows.data + row * rows.stride + k, step * sizeof *target);
 }
 
-/* The padding is -0, as in any slab. */
-void fb_load_interleaved(const fb_worker *worker, fb_slab *slab) {
+/* Up to a chunk, in scratch unless it is floats in whole steps. The padding is -0, as in any slab. */
+static fb_rows padded_floats(const fb_worker *worker, fb_window part, fb_rows scratch) {
     const fb_view *a = &worker->product->a;
-    float *target = worker->scratch->slab, *converted = worker->scratch->result;
+    if (fb_view_has_float_rows(a) && part.cols % FB_STEP == 0)
+        return (fb_rows){(float *)fb_view_at(a, part.row, part.col), (ptrdiff_t)(a->row_stride / 4)};
+    for (int col = part.cols; col % FB_STEP; col++)
+        for (int row = 0; row < part.rows; row++)
+            scratch.data[row * scratch.stride + col] = -0.0f;
+    fb_read_window(worker->set, a, part, FB_READ_NEAREST, scratch.data, scratch.stride);
+    return scratch;
+}
+
+void fb_load_interleaved(const fb_worker *worker, fb_slab *slab) {
+    const fb_window window = slab->window;
+    const int chunk = fb_chunk_of(slab);
+    const fb_rows scratch = {worker->scratch->result, CONVERTED_STRIDE};
+    float *target = worker->scratch->slab;
     slab->data = target;
-    slab->stride = FB_STEP;
-    for (int done = 0; done < slab->window.cols; done += FB_CHUNK) {
-        const fb_window part = {slab->window.row, slab->window.col + done, FB_INTERLEAVED_ROWS,
-                                (int)fb_min(slab->window.cols - done, FB_CHUNK)};
-        if (fb_view_has_float_rows(a) && part.cols % FB_STEP == 0) {
-            target = interleave((const float *)fb_view_at(a, part.row, part.col),
-                                (ptrdiff_t)(a->row_stride / 4), part.cols, target);
-            continue;
+    slab->stride = slab->is_dot ? FB_STEP / 2 : FB_STEP;
+    for (int done = 0; done < window.cols; done += chunk, target += window.rows * FB_CHUNK) {
+        const fb_window part = {window.row, window.col + done, window.rows,
+                                (int)fb_min(window.cols - done, chunk)};
+        if (slab->is_dot) {
+            fb_make_pairs(worker, part, scratch);
+            interleave(FB_STEP / 2, scratch, part.rows, (part.cols + 1) / 2, target);
+        } else {
+            interleave(FB_STEP, padded_floats(worker, part, scratch), part.rows, part.cols, target);
         }
-        for (int col = part.cols; col % FB_STEP; col++)
-            for (int row = 0; row < FB_INTERLEAVED_ROWS; row++)
-                converted[row * FB_CHUNK + col] = -0.0f;
-        fb_read_window(worker->set, a, part, FB_READ_NEAREST, converted, FB_CHUNK);
-        target = interleave(converted, FB_CHUNK, part.cols, target);
     }
 }
 
-/* Sixteen rows look about a chunk ahead. If the slab is only part of K, they must leap to the next panel as a
- * segment starts. */
+/* Interleaved rows look about a chunk ahead. If the slice is only part of K, they must leap to the next panel
+ * as a segment starts. */
 void fb_aim_doubled_prefetch(const fb_worker *worker, const fb_slice *s, fb_prefetch *prefetch) {
     const fb_matrix *b = worker->product->b;
     const uintptr_t here = (uintptr_t)fb_panel_at(b, s->panel, s->k);
-    if (worker->slab.window.rows < FB_INTERLEAVED_ROWS) {
+    if (!worker->slab.is_interleaved) {
         prefetch->address = here + (uintptr_t)(fb_cpu.bytes_in_flight * 3 / 4);
         return;
     }
-    const int64_t steps = fb_ceil_div(s->end - s->k, FB_STEP), chunk = FB_CHUNK / FB_STEP;
+    const int64_t steps = fb_ceil_div(s->end - s->k, FB_STEP), chunk = fb_chunk_of(&worker->slab) / FB_STEP;
     const bool leaps = s->end - s->k < b->k;
     const int64_t ahead = leaps ? (steps + chunk / 2) % chunk + chunk / 2 : chunk;
     prefetch->address = here + (uintptr_t)(ahead * prefetch->step);

@@ -6,7 +6,7 @@ enum {
     SHORT_ROW = 32,
     RUN_AHEAD = 2048,
     CONVERTED_FLOATS = FB_WIDENED_SLICES * FB_SLICE_FLOATS,
-    FEWEST_PAIRING_ROWS = 18, /* more than a doubled tile has */
+    FEWEST_PAIRING_ROWS = 18, /* more than a doubled tile of two panels has */
     FEWEST_WIDENING_ROWS = 48,
     LEAST_PAIRING_DEPTH = 96,
     LEAST_PAIRED_FLOATS = 5000,
@@ -51,6 +51,15 @@ static void convert_rows(const fb_worker *worker, fb_window window, float *pairs
         worker->set->make_pairs(FB_FLOAT32, (const char *)floats, 4 * part.cols, part.rows, part.cols, 0,
                                 (fb_rows){pairs + col / 2, stride});
     }
+}
+
+void fb_make_pairs(const fb_worker *worker, fb_window window, fb_rows pairs) {
+    const fb_view *a = &worker->product->a;
+    if (fb_has_pairable_rows(a))
+        worker->set->make_pairs(a->type, fb_view_at(a, window.row, window.col), (ptrdiff_t)a->row_stride,
+                                window.rows, window.cols, 0, pairs);
+    else
+        convert_rows(worker, window, pairs.data, pairs.stride);
 }
 
 void fb_load_pairs(const fb_worker *worker, fb_slab *slab, int step, bool may_stay) {

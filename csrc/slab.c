@@ -205,6 +205,7 @@ void fb_load_slab(fb_worker *worker, fb_window window) {
     slab->is_plain = false;
     slab->lacks_pairs = false;
     slab->doubled = NULL;
+    slab->is_interleaved = false;
     slab->is_dot = worker->takes_amx || fb_takes_dot(worker->set, worker->product);
     if (worker->takes_amx) {
         fb_load_pairs(worker, slab, FB_AMX_STEP, amx_suits_rows_in_place(worker->product, window.rows));
@@ -212,22 +213,25 @@ void fb_load_slab(fb_worker *worker, fb_window window) {
     }
     const bool suits_plain =
         (slab->is_dot ? fb_suits_plain_dots : fb_suits_plain_kernel)(worker, window.rows);
-    slab->doubled = fb_choose_doubled_tile(worker, suits_plain);
+    fb_choose_doubled_tile(worker, suits_plain, slab);
     slab->is_plain = suits_plain && !slab->doubled;
     if (slab->is_dot) {
         slab->takes_quads = false;
         take_route(worker, slab, (fb_route){fb_formats[worker->product->b->type].dot, 0});
-        fb_load_pairs(worker, slab, slab->is_plain ? 2 : FB_STEP, !copying_pays(worker, window.rows));
+        if (slab->is_interleaved)
+            fb_load_interleaved(worker, slab);
+        else
+            fb_load_pairs(worker, slab, slab->is_plain ? 2 : FB_STEP, !copying_pays(worker, window.rows));
         return;
     }
     choose_quads(worker, slab);
-    if (slab->doubled && window.rows == FB_INTERLEAVED_ROWS) {
+    if (slab->is_interleaved) {
         take_route(worker, slab, fb_general_route(worker->set, worker->product->b->type));
         fb_load_interleaved(worker, slab);
         return;
     }
     const bool wants_halves = !slab->is_plain && prefers_halves(worker, window.rows);
-    if (slab->is_plain || wants_halves || !try_shift(worker, slab))
+    if (slab->is_plain || slab->doubled || wants_halves || !try_shift(worker, slab))
         take_general_route(worker, slab);
     if (wants_halves && slab->decoding == FB_BY_FIRST_TILE)
         slab->decoding = FB_IN_RELAY;

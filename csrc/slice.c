@@ -52,7 +52,8 @@ void fb_find_segments(const fb_worker *worker, int64_t panel, int panels, int64_
     const int64_t grid_row = scales_change ? fb_div(k, b->block_k) : 0;
     cut_segments(end - k, scales_change ? (grid_row + 1) * b->block_k - k : INT64_MAX, b->block_k,
                  fb_chunk_of(&worker->slab), tile);
-    tile->partial = (fb_rows){worker->scratch->segment_sums, panels * FB_PANEL};
+    /* Long rows lie an odd number of lines apart, or they would share a few cache sets. */
+    tile->partial = (fb_rows){worker->scratch->segment_sums, (panels > 8 ? panels | 1 : panels) * FB_PANEL};
 
     if (!has_scales) {
         tile->scales = fb_no_scales;

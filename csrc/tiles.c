@@ -7,13 +7,18 @@ static bool prefers_tallest_tiles(const fb_worker *worker) {
            FB_IS_SHIFT(worker->slab.route.decoder);
 }
 
+/* Three or more slim tiles give way to fewer doubled ones, if any would have only the sums of six rows. */
 static int tallest_tile(const fb_worker *worker) {
     const fb_slab *slab = &worker->slab;
-    const int lone_rows = worker->set->decoders[slab->route.decoder].lone_tile_rows;
-    const bool is_slim =
-        slab->decoding == FB_IN_REGISTERS &&
-        (slab->window.rows <= lone_rows || fb_repeats_slim_tiles(worker->set, slab->route.decoder));
-    return is_slim ? lone_rows : worker->set->tile_rows;
+    const fb_decoder_kernels *kernels = &worker->set->decoders[slab->route.decoder];
+    const int rows = slab->window.rows, slim_rows = kernels->lone_tile_rows;
+    if (slab->decoding == FB_IN_REGISTERS && rows <= slim_rows)
+        return slim_rows;
+    if (slab->decoding != FB_IN_REGISTERS || !fb_repeats_slim_tiles(worker->set, slab->route.decoder))
+        return worker->set->tile_rows;
+    const int count = (int)fb_ceil_div(rows, FB_MAX_ROWS);
+    const bool doubles = kernels->most_doubled_rows && count > 2 && rows < 7 * count;
+    return doubles ? kernels->most_doubled_rows : slim_rows;
 }
 
 fb_row_tiles fb_cut_rows(const fb_worker *worker) {
@@ -85,6 +90,8 @@ void fb_multiply_slice(const fb_worker *worker, const fb_row_tiles *tiles, const
     for (int kind = 0; kind < 2; kind++) {
         const int rows = tiles->heights[kind], count = tiles->counts[kind];
         const int at_once = stack && !finishes ? count : 1;
+        if (rows > FB_MAX_ROWS && tiles->count > 1)
+            multiply = worker->set->decoders[slab->route.decoder].multiply_doubled;
         for (int done = 0; done < count; done += at_once, row += rows * at_once) {
             const fb_rows sums = tile.sums;
             if (stack) {

@@ -55,7 +55,7 @@ typedef struct {
     float scales[FB_SCALE_ROWS * FB_PANEL];
     float raised_scales[FB_SCALE_ROWS * FB_PANEL];
     float bias[FB_MAX_GROUP * FB_PANEL];
-    float segment_sums[FB_TILE_FLOATS];
+    float segment_sums[2 * FB_MAX_ROWS * (FB_MAX_GROUP + 1) * FB_PANEL]; /* of the tallest tile for blocks */
     float result[FB_TILE_FLOATS];
     float slab[FB_SLAB_FLOATS + FB_MAX_BLOCK_ROWS * 2 * FB_PANEL]; /* with each row's padding */
     float sums[FB_SUMS_FLOATS];
@@ -78,6 +78,7 @@ typedef struct {
     fb_route route;
     fb_decoding decoding;
     fb_multiply_kernel *doubled; /* NULL unless one tile takes more than FB_MAX_ROWS; never plain */
+    bool is_interleaved;         /* for that tile */
     bool has_headroom; /* `data` lacks FB_HEADROOM of the route's gain, and the scales make up for it */
     bool is_plain;     /* for the plain kernel, which needs no padding */
     bool takes_quads;  /* for the last columns, if it is plain */
@@ -174,7 +175,9 @@ FB_INLINE fb_rows fb_slab_rows(const fb_worker *worker, int64_t k) {
     if (k >= slab->padded_k)
         return (fb_rows){worker->scratch->slab + (k - slab->padded_k),
                          fb_slab_stride((int)(slab->window.col + slab->window.cols - slab->padded_k))};
-    return (fb_rows){(float *)slab->data + (k - slab->window.col) / (slab->is_dot ? 2 : 1), slab->stride};
+    const int64_t operands = (k - slab->window.col) / (slab->is_dot ? 2 : 1);
+    return (fb_rows){(float *)slab->data + operands * (slab->is_interleaved ? slab->window.rows : 1),
+                     slab->stride};
 }
 
 /* Whether the kernels can make its rows into pairs. */
@@ -187,6 +190,8 @@ void fb_load_slab(fb_worker *worker, fb_window window);
 /* Sets the data of a dot slab, padded to a multiple of `step`, or leaves that to the pairing kernel. If they
  * `may_stay`, rows that have the right form are not copied. */
 void fb_load_pairs(const fb_worker *worker, fb_slab *slab, int step, bool may_stay);
+/* Of any kind of `a`, padded to whole vectors. */
+void fb_make_pairs(const fb_worker *worker, fb_window window, fb_rows pairs);
 bool fb_suits_pairing_in_tiles(const fb_product *product, bool is_repeat);
 bool fb_suits_plain_kernel(const fb_worker *worker, int rows);
 bool fb_suits_plain_dots(const fb_worker *worker, int rows);
@@ -236,8 +241,8 @@ typedef struct {
  * together, so sums that outlast one lie in groups of FB_GROUP. */
 FB_INLINE fb_rows fb_group_sums(const fb_worker *worker, int64_t panel, int width) {
     const fb_window *slab = &worker->slab.window;
-    if (slab->cols == worker->product->b->k)
-        return (fb_rows){worker->scratch->sums, width * FB_PANEL};
+    if (slab->cols == worker->product->b->k) /* a doubled tile has more rows than a cache set has ways */
+        return (fb_rows){worker->scratch->sums, (worker->slab.doubled ? width | 1 : width) * FB_PANEL};
     const int64_t offset = panel / FB_GROUP * FB_GROUP * slab->rows + panel % FB_GROUP;
     return (fb_rows){worker->scratch->sums + offset * FB_PANEL, FB_GROUP * FB_PANEL};
 }
@@ -321,9 +326,9 @@ void fb_aim_plain_prefetch(const fb_worker *worker, fb_plain *p);
 /* Multiplies all rows of a plain slab by a slice, given the first tile, and finishes them after the last. */
 void fb_multiply_plain(const fb_worker *worker, const fb_slice *slice, const fb_tile *tile);
 
-/* The slab's `doubled`, given whether it suits the plain kernel. */
-fb_multiply_kernel *fb_choose_doubled_tile(const fb_worker *worker, bool suits_plain);
-/* Sets the data of such a slab of sixteen rows. */
+/* May set the slab's `doubled` and `is_interleaved`, given whether it suits the plain kernel. */
+void fb_choose_doubled_tile(const fb_worker *worker, bool suits_plain, fb_slab *slab);
+/* Sets the data of a slab that is interleaved. */
 void fb_load_interleaved(const fb_worker *worker, fb_slab *slab);
 void fb_aim_doubled_prefetch(const fb_worker *worker, const fb_slice *slice, fb_prefetch *prefetch);
 

@@ -13,7 +13,7 @@ enum {
     FB_TWIN_ROWS = 3,
     FB_MOST_HELD_DEPTH = 8,
     FB_SHUFFLED_TILE_ROWS = 12,
-    FB_INTERLEAVED_ROWS = 16, /* see multiply_sixteen */
+    FB_MOST_INTERLEAVED_ROWS = 20,
     FB_PEAK_ROWS = 4,
     FB_QUANTIZE_ROWS = 8,
     FB_SPREAD_PANELS = 4,
@@ -176,11 +176,11 @@ typedef struct {
     /* For 8 rows or more but not 12, which it cuts into tiles itself. The slice starts a chunk, and each
      * chunk's float16 goes to `widened`. It prefetches from `prefetch.address` last. NULL in most sets. */
     fb_multiply_kernel *relay;
-    /* Lone tiles of more than FB_MAX_ROWS, without blocks of scales. Few decoders have them. For sixteen
-     * rows, `a` holds a step of each in turn, and the prefetch takes its `leap` in segments from `left` bytes
-     * on. */
-    fb_multiply_kernel *multiply_doubled, *multiply_sixteen;
-    int most_doubled_rows;
+    /* Tiles of more than FB_MAX_ROWS, which few decoders have. Only tables take blocks of scales, or the
+     * prefetch's `step`. The interleaved tile is always alone. Its `a` holds a step of each row in turn, and
+     * its prefetch takes the `leap` in segments from `left` bytes on. */
+    fb_multiply_kernel *multiply_doubled, *multiply_interleaved;
+    int most_doubled_rows, fewest_interleaved_rows, most_interleaved_rows;
     int most_rows;      /* beyond this, decoding once into scratch beats decoding for each tile */
     int lone_tile_rows; /* up to this, one tile takes all rows, though it may be narrow */
     uint8_t panels[FB_MAX_ROWS + 1]; /* that a tile of each height takes at once */

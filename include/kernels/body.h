@@ -25,6 +25,10 @@
 #include "kernels/quantize.h"
 #endif
 
+#ifdef SLIM_TILE_ROWS
+#include "kernels/doubled.h"
+#include "kernels/interleaved.h"
+#endif
 #include "kernels/abreast.h"
 #include "kernels/dots.h"
 #include "kernels/row_dots.h"
@@ -55,9 +59,6 @@
 #ifdef HAS_LEAN_TILES
 #include "kernels/lean.h"
 #endif
-#ifdef SLIM_TILE_ROWS
-#include "kernels/doubled.h"
-#endif
 #include "kernels/plain.h"
 #include "kernels/plain_blocks.h"
 #endif
@@ -66,8 +67,6 @@
 #include "kernels/make_pairs.h"
 #include "kernels/pair_dots.h"
 #include "kernels/pairing.h"
-#elif defined(SLIM_TILE_ROWS)
-#include "kernels/sixteen.h"
 #endif
 #if defined(HAS_MASKS) && defined(PLAIN_DECODER)
 #include "kernels/halved.h"
@@ -147,7 +146,24 @@
     .panels = TILE_WIDTHS(FB_DECODE_##name)
 #define DECODING_TILES_OF(name) TILES_OF(name), .most_rows = MOST_ROWS_IN_REGISTERS(FB_DECODE_##name)
 #define DENSE_ROW(name, ...) [FB_DECODE_##name] = {TILES_OF(name), .most_rows = INT32_MAX, __VA_ARGS__}
-#define DOUBLED_TILE .multiply_doubled = multiply_doubled, .most_doubled_rows = MOST_DOUBLED_ROWS
+
+#ifdef SLIM_TILE_ROWS
+#define DOUBLED_KERNELS(name)                                                                                \
+    static void multiply_##name##_doubled(const fb_tile *tile, int rows, int panels) {                       \
+        doubled(FB_DECODE_##name, rows, panels, tile);                                                       \
+    }                                                                                                        \
+    static void multiply_##name##_interleaved(const fb_tile *tile, int rows, int panels) {                   \
+        interleaved(FB_DECODE_##name, rows, panels, tile);                                                   \
+    }
+#define DOUBLED_TILES_OF(name)                                                                               \
+    .multiply_doubled = multiply_##name##_doubled, .most_doubled_rows = MOST_DOUBLED_ROWS(FB_DECODE_##name), \
+    .multiply_interleaved = multiply_##name##_interleaved,                                                   \
+    .fewest_interleaved_rows = FEWEST_INTERLEAVED_ROWS(FB_DECODE_##name),                                    \
+    .most_interleaved_rows = MOST_INTERLEAVED_ROWS(FB_DECODE_##name)
+#else
+#define DOUBLED_KERNELS(name)
+#define DOUBLED_TILES_OF(name) .most_doubled_rows = 0
+#endif
 
 #define WIDENING_KERNELS(name) MULTIPLY_KERNEL(name) WIDEN_KERNEL(name) BOTH_KERNEL(name)
 #define WIDENING_KERNELS_OF(name)                                                                            \
@@ -192,12 +208,16 @@
 #if defined(HAS_DOT)
 MULTIPLY_KERNEL(DOT_BF16)
 STACK_KERNEL(DOT_BF16)
+DOUBLED_KERNELS(DOT_BF16)
 WIDENING_KERNELS(DOT_TABLE)
+DOUBLED_KERNELS(DOT_TABLE)
 #elif defined(HAS_TABLE)
 FP8_KERNELS(TABLE)
+DOUBLED_KERNELS(TABLE)
 #else
 MULTIPLY_KERNEL(F32)
 STACK_KERNEL(F32)
+DOUBLED_KERNELS(F32)
 KERNELS(F16)
 KERNELS(BF16)
 RELAY_KERNELS(E4_HALF)
@@ -218,7 +238,8 @@ SHIFT_KERNELS(E5_SHIFT)
 const fb_kernel_set SET = {
     .name = SET_NAME,
 #if defined(HAS_DOT)
-    .decoders = {DENSE_ROW(DOT_BF16, DOUBLED_TILE), [FB_DECODE_DOT_TABLE] = {WIDENING_KERNELS_OF(DOT_TABLE)}},
+    .decoders = {DENSE_ROW(DOT_BF16, DOUBLED_TILES_OF(DOT_BF16)),
+                 [FB_DECODE_DOT_TABLE] = {WIDENING_KERNELS_OF(DOT_TABLE), DOUBLED_TILES_OF(DOT_TABLE)}},
     .multiply_dot_stack = multiply_DOT_BF16_stack,
     .plain_dots = PLAIN_KERNELS,
     .multiply_pairing = multiply_pairing,
@@ -226,7 +247,7 @@ const fb_kernel_set SET = {
     .make_pairs = make_pairs,
     .narrow_result = narrow_result,
 #elif defined(HAS_TABLE)
-    .decoders = {[FB_DECODE_TABLE] = {FP8_KERNELS_OF(TABLE), .multiply_sixteen = multiply_sixteen}},
+    .decoders = {[FB_DECODE_TABLE] = {FP8_KERNELS_OF(TABLE), DOUBLED_TILES_OF(TABLE)}},
 #else
     .multiply_stack = multiply_F32_stack,
     .add_dots = add_dots,
@@ -262,11 +283,7 @@ const fb_kernel_set SET = {
     .tile_rows = TILE_ROWS,
     .tile_panels = TILE_PANELS(TILE_ROWS),
     .decoders = {
-#ifdef SLIM_TILE_ROWS
-        DENSE_ROW(F32, DOUBLED_TILE, .multiply_sixteen = multiply_sixteen),
-#else
-        DENSE_ROW(F32, .most_doubled_rows = 0),
-#endif
+        DENSE_ROW(F32, DOUBLED_TILES_OF(F32)),
         ROW(F16),
         ROW(BF16),
         RELAY_ROW(E4_HALF),

@@ -161,7 +161,9 @@ FB_INLINE void end_turn(int rows, decoding_aids *aids) {
 #ifdef HAS_TABLE
 /* Of each table. A lookup overwrites the first, so loading that only takes the place of copying it. */
 FB_INLINE int reloaded_halves(fb_decoder decoder, int rows) {
-    return decoder != FB_DECODE_TABLE ? 0 : rows == 4 ? 2 : rows == 6 || rows == 8;
+    if (decoder == FB_DECODE_DOT_TABLE)
+        return rows == 11 || rows == 12 ? 2 : rows == 9 || rows == 10;
+    return rows == 4 || rows == 10 || rows == 11 ? 2 : rows == 6 || rows == 8 || rows == 9;
 }
 #endif
 

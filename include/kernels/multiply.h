@@ -121,12 +121,10 @@ FB_INLINE void end_segment(fb_decoder decoder, int rows, int panels, int first, 
 #ifdef SHIFT_REORDERS_LANES
     if (FB_IS_SHIFT(decoder == FB_DECODE_F32 ? tile->widened_by : decoder))
         tile_order_lanes(c);
-#else
-    (void)decoder;
 #endif
     tile_fold(rows, panels, first, spacing, &tile->scales, segment->scale_row, *segment->from, *segment->to,
               0, false, c);
-    if (segment->total)
+    if (decoder != FB_DECODE_F16 && decoder != FB_DECODE_BF16 && segment->total) /* those have no blocks */
         tile_add_to_total(rows, panels, first, spacing, segment, tile);
 }
 

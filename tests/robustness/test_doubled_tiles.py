@@ -1,4 +1,4 @@
-"""9 to 16 rows by weights that count as cold, which Zen 5 mostly takes in one tile."""
+"""9 to 20 rows by weights that count as cold, which Zen 5 mostly takes in one tile."""
 
 import itertools
 
@@ -9,17 +9,17 @@ from numpy.testing import assert_array_equal
 import fbgemm_py as fb
 
 from placement import against_guard_page
-from reference import assert_same_bits, small_integers, wide
+from reference import assert_same_bits, dtype_of, expand, grid_shape, small_integers, wide
 
-ROWS = range(9, 17)
+ROWS = range(9, 22)
 each_decoder = pytest.mark.parametrize("name", ["float32", "bfloat16", "float8_e4m3fn"])
 
 
 def multiply_cold(a, packed, **options):
     """Weights count as cached only if the last product had them."""
     fb.packed_gemm(np.ones(1), fb.pack(np.ones((1, 1))))
-    precision = "bfloat16" if packed.dtype.name == "bfloat16" else "float32"
-    return fb.packed_gemm(a, packed, precision=precision, **options)
+    options.setdefault("precision", "bfloat16" if packed.dtype.name == "bfloat16" else "float32")
+    return fb.packed_gemm(a, packed, **options)
 
 
 @each_decoder
@@ -32,6 +32,34 @@ def test_every_number_of_rows_stays_within_a_and_out(isa, rng, name, n):
             a = against_guard_page(small_integers(rng, (m, k)), "last")[:: (-1) ** m]
             out = against_guard_page(np.full((m, n), np.nan, np.float32), "last", writable=True)
             assert_array_equal(multiply_cold(a, packed, out=out), wide(a) @ weights, err_msg=f"{m}x{k}")
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("block", ["channel", (128, 128), (32, 1), (96, 24)], ids=str)
+def test_fp8_takes_each_scale_in_one_doubled_tile_or_several(isa, rng, precision, block):
+    """The shapes have too short a K, the most panels, an odd one, and several slices or slabs."""
+    for k, n in [(23, 300), (322, 1100), (1301, 47), (8301, 260)]:
+        codes = small_integers(rng, (k, n), "float8_e4m3fn")
+        scale = 2.0 ** rng.integers(-1, 2, grid_shape(block, (k, n)))
+        packed = fb.pack_quantized(codes, scale, block=block)
+        a = small_integers(rng, (34, k))
+        expected = wide(a) @ (wide(codes) * expand(scale, block, (k, n)))
+        for m in [*range(9, 14), 16, 17, 20, 25, 34] if k < 8000 else [11, 16, 17]:
+            out = against_guard_page(np.full((m, n), np.nan, np.float32), "last", writable=True)
+            multiply_cold(against_guard_page(a[:m], "last"), packed, out=out, precision=precision, threads=1)
+            assert_array_equal(out, expected[:m], err_msg=f"{m}x{n}x{k}")
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e5m2"])
+@pytest.mark.parametrize("source", ["float32", "float16", "bfloat16", "float64"])
+def test_interleaved_pairs_give_the_bits_of_a_batch(isa, rng, name, source):
+    for k in (510, 513, 1027):
+        a = rng.standard_normal((24, k)).astype(dtype_of(source))
+        packed = fb.pack(rng.standard_normal((k, 270), np.float32), name)
+        options = {"precision": "bfloat16", "threads": 1}
+        batch = multiply_cold(a, packed, **options)
+        for m in (15, 16, 19):
+            assert_same_bits(multiply_cold(a[:m], packed, **options), batch[:m])
 
 
 @each_decoder
