@@ -4,7 +4,9 @@
 #include "os.h"
 
 bool fb_takes_amx(const fb_kernel_set *set, const fb_product *product) {
-    return set->amx.start && fb_suits_bfloat16(product, false) && fb_os_allows_amx();
+    const fb_matrix *b = product->b;
+    return set->amx.start && fb_may_take_bfloat16(product) && b->k >= (b->n > 24 ? 32 : 2048) &&
+           fb_os_allows_amx();
 }
 
 static bool is_one_tile(const fb_worker *worker) { return worker->slab.window.rows <= FB_AMX_ROWS; }

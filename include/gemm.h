@@ -146,22 +146,21 @@ FB_INLINE float fb_gain_factor(fb_route route) {
     return fb_float_from_bits(fb_power_of_two_bits(route.gain));
 }
 
-/* For a short K by a few columns, float32 has quicker kernels, above all if the bfloat16 ones lack a plain
- * kernel. The number of rows has no say, since it must not affect their bits. */
-FB_INLINE bool fb_suits_bfloat16(const fb_product *product, bool has_plain_kernel) {
+FB_INLINE bool fb_may_take_bfloat16(const fb_product *product) {
     const fb_matrix *b = product->b;
-    if (!product->allow_bfloat16 || fb_formats[b->type].dot == FB_DECODE_NONE || b->is_narrow ||
-        fb_scales_each_weight(b))
-        return false;
-    if (!has_plain_kernel)
-        return b->k >= (b->n > 24 ? 32 : 2048);
-    return b->n > 8 && b->k >= (b->n >= 256 ? 1 : b->n > 12 ? 4 : 16);
+    return product->allow_bfloat16 && fb_formats[b->type].dot != FB_DECODE_NONE && !b->is_narrow &&
+           !fb_scales_each_weight(b);
 }
 
+/* For a short K by a few columns, float32 has quicker kernels. The number of rows has no say in these two,
+ * since it must not affect their bits. */
 FB_INLINE bool fb_takes_dot(const fb_kernel_set *set, const fb_product *product) {
-    return set->plain_dots.multiply && fb_suits_bfloat16(product, product->b->grid_rows <= 1);
+    const fb_matrix *b = product->b;
+    return set->plain_dots.multiply && fb_may_take_bfloat16(product) && b->n > 8 &&
+           b->k >= (b->n >= 256 ? 1
+                    : b->n > 12 ? 4
+                                : 16);
 }
-
 bool fb_takes_amx(const fb_kernel_set *set, const fb_product *product);
 
 /* An odd number of lines, which spreads the rows over the cache's sets. */

@@ -24,6 +24,7 @@ from reference import (
     bits,
     dtype_of,
     every_code,
+    grid_shape,
     small_integers,
     wide,
 )
@@ -197,6 +198,15 @@ def test_activations_are_rounded_from_the_stated_depth_on(bf16_set, n, least_k, 
     for k in (1, 3, 4, 15, 16, 31, 32) + (2047, 2048) * (n > 10):
         result = multiply(np.full(k, 1 + 2.0**-10), fb.pack(np.eye(k, n), "bfloat16"))
         assert result[0] == (1 if k >= least_k else 1 + 2.0**-10)
+
+
+@pytest.mark.parametrize("kind", KINDS[2:5], ids=str)
+def test_blocks_by_a_few_columns(rng, bf16_set, kind):
+    for n, k in [(9, 130), (12, 255), (14, 545), (16, 1025), (17, 161), (23, 288), (24, 700)]:
+        check_exact_products(rng, kind, n, k, [1, 7, 10, 16, 25, 131])
+        codes, scale = np.eye(k, n).astype(dtype_of(kind[0])), np.ones(grid_shape(kind[1], (k, n)))
+        packed = fb.pack_quantized(codes, scale, block=kind[1])
+        assert multiply(np.full(k, 1 + 2.0**-10), packed)[0] == (1 + 2.0**-10 if "amx" in bf16_set else 1)
 
 
 @every_kind
