@@ -103,7 +103,7 @@ FB_INLINE void halved_tile(int rows, int whole, const fb_plain *p) {
     }
     if (block)
         end_last_block(rows, panels, last_cols, 0, 0, p, &sums, &c);
-    else if (!tile_round(rows, panels, last_cols, p, 0, 0, &c))
+    else if (!tile_round(rows, panels, last_cols, p, &c))
         tile_fold(rows, panels, 0, 1, &p->scales, 0, p->addend, p->sums, last_cols, false, &c);
 }
 

@@ -11,31 +11,42 @@ enum {
 typedef struct {
     tile_row scales, addends;
     bool has_scales; /* without them, a sum takes no FMA's turn on Zen */
+    fb_rows to;
+    fb_rounded_rows rounded;
 } lean_folding;
 
 FB_INLINE vec lean_sum(bool has_scales, vec chain, vec scale, vec addend) {
     return has_scales ? vec_fma(chain, scale, addend) : vec_add(chain, addend);
 }
 
-FB_INLINE void lean_store(int panels, const tile_row *c, const lean_folding *f, float *target) {
+/* Stores a row and moves on to the next, in `rounded` if it `rounds`. */
+FB_INLINE void lean_store(bool rounds, int panels, const tile_row *c, lean_folding *f) {
     tile_row sums;
     sums.p0 = lean_sum(f->has_scales, c->p0, f->scales.p0, f->addends.p0);
     sums.p1 = lean_sum(f->has_scales, c->p1, f->scales.p1, f->addends.p1);
     sums.p2 = lean_sum(f->has_scales, c->p2, f->scales.p2, f->addends.p2);
     sums.p3 = lean_sum(f->has_scales, c->p3, f->scales.p3, f->addends.p3);
-    row_store(panels, &sums, target, FB_PANEL);
+    if (rounds) {
+        store_rounded(&f->rounded, 0, sums.p0, sums.p1);
+        if (panels > 2)
+            store_rounded(&f->rounded, 2, sums.p2, sums.p3);
+        f->rounded.address += f->rounded.stride;
+    } else {
+        row_store(panels, &sums, f->to.data, FB_PANEL);
+        f->to.data += f->to.stride;
+    }
 }
 
 /* clang-format off */
-FB_INLINE void lean_fold(int rows, int panels, const tile_sums *c, const lean_folding *f, fb_rows to) {
-    lean_store(panels, &c->r0, f, to.data);
-    lean_store(panels, &c->r1, f, to.data += to.stride);
-    lean_store(panels, &c->r2, f, to.data += to.stride);
-    lean_store(panels, &c->r3, f, to.data += to.stride);
-    if (rows > 4) lean_store(panels, &c->r4, f, to.data += to.stride);
-    if (rows > 5) lean_store(panels, &c->r5, f, to.data += to.stride);
-    if (rows > 6) lean_store(panels, &c->r6, f, to.data += to.stride);
-    if (rows > 7) lean_store(panels, &c->r7, f, to.data += to.stride);
+FB_INLINE void lean_fold(bool rounds, int rows, int panels, const tile_sums *c, lean_folding *f) {
+    lean_store(rounds, panels, &c->r0, f);
+    lean_store(rounds, panels, &c->r1, f);
+    lean_store(rounds, panels, &c->r2, f);
+    lean_store(rounds, panels, &c->r3, f);
+    if (rows > 4) lean_store(rounds, panels, &c->r4, f);
+    if (rows > 5) lean_store(rounds, panels, &c->r5, f);
+    if (rows > 6) lean_store(rounds, panels, &c->r6, f);
+    if (rows > 7) lean_store(rounds, panels, &c->r7, f);
 }
 /* clang-format on */
 
@@ -67,12 +78,17 @@ FB_INLINE void lean_rows(bool is_far, sweep *s, bool has_scales, int rows, int f
                 sweep_lines(SWEPT_LINES, s);
             add_dense_operand(PLAIN_DECODER, rows, width, &at, &c);
         } while (at.a != end);
-        if (!tile_round(rows, width, 0, p, first_row, panel, &c)) {
-            lean_folding f;
-            f.has_scales = has_scales;
-            row_load(width, scales, p->scales.panel_stride, &f.scales);
-            row_load(width, addends, FB_PANEL, &f.addends);
-            lean_fold(rows, width, &c, &f, to);
+        lean_folding f;
+        f.has_scales = has_scales;
+        row_load(width, scales, p->scales.panel_stride, &f.scales);
+        row_load(width, addends, FB_PANEL, &f.addends);
+        if (is_dot(PLAIN_DECODER) && p->rounded.is_spoiled) {
+            f.rounded = p->rounded;
+            f.rounded.address += first_row * f.rounded.stride + 2 * FB_PANEL * panel;
+            lean_fold(true, rows, width, &c, &f);
+        } else {
+            f.to = to;
+            lean_fold(false, rows, width, &c, &f);
         }
         weights += width * at.weights_stride;
         scales += width * p->scales.panel_stride;

@@ -9,7 +9,7 @@ FB_INLINE int last_columns(int panels, int cols) {
 
 FB_INLINE void end_plain_tile(int rows, int panels, bool is_edge, const fb_plain *p, const tile_sums *c) {
     const int last_cols = is_edge ? last_columns(panels, p->cols) : 0;
-    if (tile_round(rows, panels, last_cols, p, 0, 0, c))
+    if (tile_round(rows, panels, last_cols, p, c))
         return;
     if (panels == 1 && p->is_bare) /* a choice of folds slows a wide tile as much as this one saves */
         tile_fold(rows, panels, 0, 1, &p->scales, 0, p->addend, p->sums, last_cols, true, c);

@@ -11,6 +11,13 @@ typedef struct {
     unsigned altered;
 } rounding;
 
+/* Two whole panels of a lean tile. Gathering the masks, as other tiles do, would spill them there. */
+FB_INLINE void store_rounded(const fb_rounded_rows *to, int panel, vec x, vec y) {
+    vec_store_first_as_bfloat16((char *)to->address + 2 * panel * FB_PANEL, 2 * FB_PANEL, x, y);
+    if (lanes_that_bfloat16_alters(x, y))
+        *to->is_spoiled = true;
+}
+
 FB_INLINE void round_pair(int count, int first, vec x, vec x_scale, vec y, vec y_scale, rounding *r) {
     const float *from = row_at(r->from, 0, first);
     x = vec_fma(x, x_scale, vec_load(from));
@@ -28,16 +35,14 @@ FB_INLINE void round_row(int panels, const tile_row *c, rounding *r) {
     r->to.address += r->to.stride;
 }
 
-/* Takes the tile that starts at this row and panel of `p`, and returns false if `p` wants floats. The last
- * panel has `last_cols`, or all if that is 0. */
-FB_INLINE bool tile_round(int rows, int panels, int last_cols, const fb_plain *p, int row, int panel,
-                          const tile_sums *c) {
+/* Takes the first tile of `p`, and returns false if `p` wants floats. The last panel has `last_cols`, or all
+ * if that is 0. */
+FB_INLINE bool tile_round(int rows, int panels, int last_cols, const fb_plain *p, const tile_sums *c) {
     if (!p->rounded.is_spoiled) return false;
     rounding r;
-    row_load(panels, strip_at(&p->scales, 0, panel), p->scales.panel_stride, &r.scales);
-    r.from = (fb_rows){row_at(p->addend, row, panel), p->addend.stride};
+    row_load(panels, p->scales.data, p->scales.panel_stride, &r.scales);
+    r.from = p->addend;
     r.to = p->rounded;
-    r.to.address += row * r.to.stride + 2 * FB_PANEL * panel;
     r.cols = (panels - 1) * FB_PANEL + (last_cols ? last_cols : FB_PANEL);
     r.altered = 0;
     round_row(panels, &c->r0, &r);
@@ -53,5 +58,6 @@ FB_INLINE bool tile_round(int rows, int panels, int last_cols, const fb_plain *p
 }
 /* clang-format on */
 #else
-#define tile_round(rows, panels, last_cols, p, row, panel, c) false
+#define tile_round(rows, panels, last_cols, p, c) false
+#define store_rounded(to, panel, x, y) (void)(to)
 #endif

@@ -188,6 +188,19 @@ def test_a_lone_nan_or_subnormal_in_a_bfloat16_result_is_rounded_as_any_other(sp
         assert_same_values(result, np.tile(bias, (m, 1)).astype(result.dtype))
 
 
+@pytest.mark.parametrize("column", [0, 17, 40, 63, 99])
+@pytest.mark.parametrize("weight", [np.nan, np.inf, 2.0**-70])
+def test_an_odd_sum_without_a_bias_is_rounded_as_its_float32_would_be(weight, column):
+    """The NaN has a payload, and the small weight makes a product that would be subnormal."""
+    b = np.zeros((32, 100)).astype(dtype_of("bfloat16"))
+    b[3, column] = weight
+    b.view(np.uint16)[3, column] |= 5 * bool(np.isnan(weight))
+    a, packed = np.full((96, 32), 2.0**-60, np.float32), fb.pack(b)
+    for m in (1, 13, 96):
+        expected = fb.cast(multiply(a[:m], packed), "bfloat16")
+        assert_same_bits(multiply(a[:m], packed, out_dtype="bfloat16"), expected)
+
+
 @pytest.mark.parametrize(
     ("n", "least_k", "least_k_with_amx"),
     [(9, 16, np.inf), (12, 16, 2048), (13, 4, 2048), (24, 4, 2048), (25, 4, 32), (255, 4, 32), (256, 1, 32)],
