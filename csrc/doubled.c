@@ -8,12 +8,14 @@ enum { LEAST_FP8_DEPTH = 32, CONVERTED_STRIDE = FB_CHUNK + FB_PANEL };
 typedef char a_chunk_of_rows_fits[FB_MOST_INTERLEAVED_ROWS * CONVERTED_STRIDE <= FB_TILE_FLOATS ? 1 : -1];
 
 /* Interleaving the rows takes a third as long as multiplying them by a panel, and pairs twice that. With few
- * columns, it pays only if other tiles would spend much of their time waiting for their first slice. */
+ * columns, it pays only if other tiles would spend much of their time waiting for their first slice. From a
+ * cache, it gains little with blocks or beyond 16 rows. */
 static bool interleaving_pays(const fb_worker *worker) {
     const fb_matrix *b = worker->product->b;
     const int64_t cols = worker->slab_uses;
+    const bool is_slow_to_pay = worker->slab.is_dot || b->grid_rows > 1 || worker->slab.window.rows > 16;
     if (worker->is_repeat)
-        return cols >= (worker->slab.is_dot || worker->slab.window.rows > 16 ? 768 : 256);
+        return cols >= (is_slow_to_pay ? 768 : 256);
     return cols >= 256 || (cols >= 32 && b->k <= 8 * fb_formats[b->type].size * cols);
 }
 

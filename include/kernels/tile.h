@@ -245,13 +245,40 @@ FB_INLINE void tile_fold(int rows, int panels, int first, int spacing, const fb_
     fold_rows(rows, panels, c, &f);
 }
 
-FB_INLINE void tile_add_to_total(int rows, int panels, int first, int spacing, const fb_segment *segment,
+FB_INLINE void add_rows_to_total(int rows, int panels, int first, int spacing, const fb_segment *segment,
                                  const fb_tile *tile) {
     const fb_rows x = *segment->total, y = *segment->to, z = tile->sums;
-    /* Every tile has a copy, and unrolling those would add 6% to the code. */
+    /* Many tiles have a copy, and unrolling those would swell the code. */
     FB_NO_UNROLLING
     for (int row = 0; row < rows; row++)
         for (int panel = 0, place = first; panel < panels; panel++, place += spacing)
             vec_store(row_at(z, row, place),
                       vec_add(vec_load(row_at(x, row, place)), vec_load(row_at(y, row, place))));
+}
+
+#ifdef HAS_DOT
+/* One copy for most tiles keeps the wheel small. In the other sets, the call can change the tiles' loops for
+ * the worse. */
+static FB_NEVER_INLINE void add_any_tile_to_total(int rows, int panels, int first, int spacing,
+                                                  const fb_segment *segment, const fb_tile *tile) {
+    /* clang-format off */
+    switch (panels) {
+    case 1: add_rows_to_total(rows, 1, first, spacing, segment, tile); break;
+    case 2: add_rows_to_total(rows, 2, first, spacing, segment, tile); break;
+    case 3: add_rows_to_total(rows, 3, first, spacing, segment, tile); break;
+    default: add_rows_to_total(rows, 4, first, spacing, segment, tile); break;
+    }
+    /* clang-format on */
+}
+#endif
+
+FB_INLINE void tile_add_to_total(int rows, int panels, int first, int spacing, const fb_segment *segment,
+                                 const fb_tile *tile) {
+#ifdef HAS_DOT
+    if (rows > 2) {
+        add_any_tile_to_total(rows, panels, first, spacing, segment, tile);
+        return;
+    }
+#endif
+    add_rows_to_total(rows, panels, first, spacing, segment, tile);
 }
