@@ -26,7 +26,8 @@ FB_INLINE vec column_chains(const fb_plain *p, const float *a) {
     vec chain = vec_splat(0);
     if (p->depth < 4)
         return add_column_step(p, a, 0, 0, p->depth, chain);
-    for (int k = 0; k + 4 <= p->depth; k += 4)
+    chain = add_column_step(p, a, 0, 0, 4, chain); /* so brief a loop is slow to enter and leave */
+    for (int k = 4; k + 4 <= p->depth; k += 4)
         chain = add_column_step(p, a, k, 0, 4, chain);
     return p->depth % 4 ? add_column_step(p, a, p->depth - 4, 4 - p->depth % 4, 4, chain) : chain;
 }
