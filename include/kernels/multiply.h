@@ -116,6 +116,16 @@ FB_INLINE void prefetch_scales(int panels, int first, int spacing, int row, cons
                   spacing * scales->panel_stride * (ptrdiff_t)sizeof(float));
 }
 
+/* 16 bits have none. But if clang knows that, it spills in NEON's tiles. */
+FB_INLINE bool may_have_blocks(fb_decoder decoder) {
+#ifdef MULTIPLIES_BY_LANE
+    (void)decoder;
+    return true;
+#else
+    return decoder != FB_DECODE_F16 && decoder != FB_DECODE_BF16;
+#endif
+}
+
 FB_INLINE void end_segment(fb_decoder decoder, int rows, int panels, int first, int spacing,
                            const fb_segment *segment, const fb_tile *tile, tile_sums *c) {
 #ifdef SHIFT_REORDERS_LANES
@@ -124,7 +134,7 @@ FB_INLINE void end_segment(fb_decoder decoder, int rows, int panels, int first, 
 #endif
     tile_fold(rows, panels, first, spacing, &tile->scales, segment->scale_row, *segment->from, *segment->to,
               0, false, c);
-    if (decoder != FB_DECODE_F16 && decoder != FB_DECODE_BF16 && segment->total) /* those have no blocks */
+    if (may_have_blocks(decoder) && segment->total)
         tile_add_to_total(rows, panels, first, spacing, segment, tile);
 }
 
