@@ -7,7 +7,7 @@ enum { LEAST_FP8_DEPTH = 32, CONVERTED_STRIDE = FB_CHUNK + FB_PANEL };
 
 typedef char a_chunk_of_rows_fits[FB_MOST_INTERLEAVED_ROWS * CONVERTED_STRIDE <= FB_TILE_FLOATS ? 1 : -1];
 
-/* Interleaving the rows takes a third as long as multiplying them by a panel, and pairs twice that. With few
+/* Interleaving the rows takes a third as long as multiplying them by a panel, and more with pairs. With few
  * columns, it pays only if other tiles would spend much of their time waiting for their first slice. From a
  * cache, it gains little with blocks or beyond 16 rows. */
 static bool interleaving_pays(const fb_worker *worker) {

@@ -55,7 +55,7 @@ typedef struct {
     float scales[FB_SCALE_ROWS * FB_PANEL];
     float raised_scales[FB_SCALE_ROWS * FB_PANEL];
     float bias[FB_MAX_GROUP * FB_PANEL];
-    float segment_sums[2 * FB_MAX_ROWS * (FB_MAX_GROUP + 1) * FB_PANEL]; /* of the tallest tile for blocks */
+    float segment_sums[FB_MOST_TABLE_ROWS * (FB_MAX_GROUP + 1) * FB_PANEL]; /* staggered */
     float result[FB_TILE_FLOATS];
     float slab[FB_SLAB_FLOATS + FB_MAX_BLOCK_ROWS * 2 * FB_PANEL]; /* with each row's padding */
     float sums[FB_SUMS_FLOATS];
@@ -152,15 +152,15 @@ FB_INLINE bool fb_may_take_bfloat16(const fb_product *product) {
            !fb_scales_each_weight(b);
 }
 
-/* For a short K by a few columns, float32 has quicker kernels. The number of rows has no say in these two,
- * since it must not affect their bits. */
+/* For a short K by a few columns, float32 has quicker kernels. The number of rows has no say, since it must
+ * not affect their bits. */
 FB_INLINE bool fb_takes_dot(const fb_kernel_set *set, const fb_product *product) {
     const fb_matrix *b = product->b;
-    return set->plain_dots.multiply && fb_may_take_bfloat16(product) && b->n > 8 &&
-           b->k >= (b->n >= 256 ? 1
-                    : b->n > 12 ? 4
-                                : 16);
+    const int least_k = b->n >= 256 ? 1 : b->n > 12 ? 4 : 16;
+    return set->plain_dots.multiply && fb_may_take_bfloat16(product) && b->n > 8 && b->k >= least_k;
 }
+
+/* Likewise, but it lacks a plain kernel, and so needs a longer K. */
 bool fb_takes_amx(const fb_kernel_set *set, const fb_product *product);
 
 /* An odd number of lines, which spreads the rows over the cache's sets. */

@@ -14,6 +14,7 @@ enum {
     FB_MOST_HELD_DEPTH = 8,
     FB_SHUFFLED_TILE_ROWS = 12,
     FB_MOST_INTERLEAVED_ROWS = 20,
+    FB_MOST_TABLE_ROWS = 16, /* of a tile; no other that takes blocks of scales is taller, but for a relay */
     FB_PEAK_ROWS = 4,
     FB_QUANTIZE_ROWS = 8,
     FB_SPREAD_PANELS = 4,

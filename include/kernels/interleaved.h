@@ -5,7 +5,8 @@
 /* Tables gain too little at other heights to be worth the code. */
 #define FEWEST_INTERLEAVED_ROWS(decoder) ((decoder) == FB_DECODE_DOT_BF16 ? 15 : 16)
 #define MOST_INTERLEAVED_ROWS(decoder)                                                                       \
-    ((decoder) == FB_DECODE_F32 || (decoder) == FB_DECODE_DOT_BF16 ? FB_MOST_INTERLEAVED_ROWS : 16)
+    ((decoder) == FB_DECODE_F32 || (decoder) == FB_DECODE_DOT_BF16 ? FB_MOST_INTERLEAVED_ROWS                \
+                                                                   : FB_MOST_TABLE_ROWS)
 
 /* Of the rows that are shuffled, of the others up to the eighth, of eight more, and of any beyond. */
 typedef struct {
