@@ -24,6 +24,7 @@ copy_sources source
 python -m build --outdir dist source >build.log 2>&1 || fail "$(cat build.log)"
 auditwheel repair --strip --wheel-dir wheelhouse dist/*.whl 2>audit.log || fail "$(cat audit.log)"
 wheel=$(echo wheelhouse/*.whl)
+"$ROOT/ci/shrink_wheels.sh" "$wheel"
 abi3audit --strict "$wheel"
 python "$ROOT/ci/check_wheel.py" "$wheel"
 

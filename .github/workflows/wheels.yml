@@ -25,6 +25,8 @@ jobs:
           python-version: "3.11"
       - run: pip install "cibuildwheel>=4,<5"
       - run: cibuildwheel --output-dir wheelhouse
+      - run: ci/shrink_wheels.sh wheelhouse/*.whl
+        if: runner.os == 'Linux'
       - run: python ci/check_wheel.py wheelhouse/*.whl
         shell: bash
       - uses: actions/upload-artifact@v4
