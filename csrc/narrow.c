@@ -10,6 +10,7 @@ enum {
     CONVERTED_ROWS = 16,
     MOST_FEW_ROWS = 10,
     MOST_COLD_ROWS = 16,
+    LEAST_TWO_ROW_DEPTH = 900,
 };
 
 typedef char columns_fit_in_scratch[FB_MOST_NARROW_COLUMNS * STRIDE <= WIDENED_FLOATS ? 1 : -1];
@@ -63,6 +64,11 @@ static bool is_far(const fb_worker *worker) {
     return exceeds(worker, worker->product->b->n > FB_FEW_NARROW_COLUMNS ? 5 : 8);
 }
 
+/* Any other rows are read from scratch, or as 16 bits. */
+FB_INLINE bool has_far_floats(const fb_worker *worker) {
+    return is_far(worker) && fb_view_has_float_rows(&worker->product->a);
+}
+
 /* Whether the time goes into fetching them. A lone row gains nothing from prefetching them. */
 static bool has_cold_columns(const fb_worker *worker) {
     const fb_matrix *b = worker->product->b;
@@ -81,9 +87,12 @@ static bool suits_rows_in_fours(const fb_worker *worker, int rows, int cols) {
            (by_rows == by_columns && (rows >= worker->product->b->n || cols > MOST_FEW_ROWS));
 }
 
-/* A last row or two would waste most of a wide tile, so the columns go in fours for them. */
-static bool leaves_odd_rows(const fb_worker *worker, int rows, int cols) {
-    return rows > 4 && rows < 64 && (rows - 1) % 4 < 2 && cols > 6 && fb_has_wide_tiles(worker->set);
+/* A last row or two would waste most of a wide tile, so the columns go in fours for them. Few columns gain
+ * only with one long row. */
+static bool leaves_odd_rows(const fb_worker *worker, int rows, int cols, int depth) {
+    if (rows <= 4 || rows >= 64 || !fb_has_wide_tiles(worker->set))
+        return false;
+    return cols > 6 ? (rows - 1) % 4 < 2 : rows % 4 == 1 && cols > 2 && depth >= 4 * FB_CHUNK;
 }
 
 static bool takes_16_bits_in_place(const fb_worker *worker, int rows, int cols) {
@@ -119,6 +128,30 @@ FB_INLINE fb_dots describe_dots(const fb_worker *worker, fb_runs many, fb_runs f
                      .is_far = many_are_far};
 }
 
+/* See kernels/two_row_dots.h. Of a few rows, only two are better off there than with the columns in fours. */
+FB_INLINE bool suits_two_row_tiles(const fb_worker *worker, int rows, int cols) {
+    if (cols < FB_FEWEST_TWO_ROW_COLUMNS || cols > FB_MOST_TWO_ROW_COLUMNS || !fb_cpu.fetches_ahead ||
+        !worker->set->add_two_row_dots || has_cold_columns(worker))
+        return false;
+    return rows == 2 || (rows > MOST_FEW_ROWS && worker->product->b->k >= LEAST_TWO_ROW_DEPTH);
+}
+
+/* Returns how many of the rows it took. */
+FB_INLINE int add_rows(const fb_worker *worker, fb_runs a, fb_runs columns, int depth, float *sums) {
+    if (suits_two_row_tiles(worker, a.count, columns.count)) {
+        const fb_dots dots = describe_dots(worker, a, columns, depth, has_far_floats(worker), sums);
+        worker->set->add_two_row_dots(&dots);
+        return a.count;
+    }
+    const bool is_tall = suits_rows_in_fours(worker, a.count, columns.count);
+    if (is_tall && leaves_odd_rows(worker, a.count, columns.count, depth))
+        a.count &= -4;
+    fb_dots dots = is_tall ? describe_dots(worker, a, columns, depth, has_far_floats(worker), sums)
+                           : describe_dots(worker, columns, a, depth, has_cold_columns(worker), sums);
+    add_dots(worker->set, &dots);
+    return a.count;
+}
+
 static void add_span(const fb_worker *worker, fb_window span, fb_runs columns, float *sums, int width) {
     const fb_view *view = &worker->product->a;
     if (takes_16_bits_in_place(worker, span.rows, columns.count)) {
@@ -130,17 +163,10 @@ static void add_span(const fb_worker *worker, fb_window span, fb_runs columns, f
         return;
     }
     while (span.rows > 0) {
-        fb_runs a = load_rows(worker, span, width);
-        const bool is_tall = suits_rows_in_fours(worker, a.count, columns.count);
-        if (is_tall && leaves_odd_rows(worker, a.count, columns.count))
-            a.count &= -4;
-        fb_dots dots = is_tall ? describe_dots(worker, a, columns, span.cols,
-                                               is_far(worker) && fb_view_has_float_rows(view), sums)
-                               : describe_dots(worker, columns, a, span.cols, has_cold_columns(worker), sums);
-        add_dots(worker->set, &dots);
-        span.row += a.count;
-        span.rows -= a.count;
-        sums += a.count * width;
+        const int rows = add_rows(worker, load_rows(worker, span, width), columns, span.cols, sums);
+        span.row += rows;
+        span.rows -= rows;
+        sums += rows * width;
     }
 }
 
@@ -154,6 +180,14 @@ static bool suits_whole_rows(const fb_worker *worker) {
                                                  : n <= 6 && exceeds(worker, 64);
 }
 
+/* Zen 5's L2 also serves long rows faster whole, which counts if one pass takes all columns. */
+static bool has_long_rows_in_l2(const fb_worker *worker) {
+    const fb_matrix *b = worker->product->b;
+    return fb_cpu.fetches_ahead && fb_has_wide_tiles(worker->set) && b->n <= 6 &&
+           (b->n == 1 || b->k >= 16 * FB_CHUNK) && worker->product->a.type == FB_FLOAT32 &&
+           worker->product->a.rows <= fb_div(fb_cpu.l2_bytes / 7, b->k);
+}
+
 /* Many rows mostly take a piece at a time, so that its columns stay in L1. Fetching those from L2 would also
  * hold up a prefetch from memory. */
 static int span_depth(const fb_worker *worker, int rows) {
@@ -164,7 +198,8 @@ static int span_depth(const fb_worker *worker, int rows) {
         return piece;
     if (!fb_view_has_float_rows(a) && !takes_16_bits_in_place(worker, rows, (int)b->n))
         return b->type == FB_FLOAT32 ? FB_LONGEST_DOTS : piece;
-    if (b->type == FB_FLOAT32 && (rows <= MOST_FEW_ROWS || has_cold_columns(worker)))
+    if (b->type == FB_FLOAT32 &&
+        (rows <= MOST_FEW_ROWS || has_cold_columns(worker) || has_long_rows_in_l2(worker)))
         return 512 * FB_LONGEST_DOTS;
     const bool takes_whole_rows = rows > MOST_FEW_ROWS && suits_whole_rows(worker);
     return takes_whole_rows ? (int)fb_div(fb_div(WIDENED_FLOATS, b->n) - PADDING, piece) * piece : piece;

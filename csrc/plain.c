@@ -67,6 +67,12 @@ FB_INLINE bool suits_short_rows(const fb_worker *worker, const fb_plain *p) {
     return p->cols <= passes * fb_held_panels((int)k) * FB_PANEL;
 }
 
+/* Zen 5's memory serves one stream better than many short ones. A lone column has a quicker tile. */
+FB_INLINE bool suits_quads_in_run(const fb_plain *p) {
+    return p->is_far && fb_cpu.likes_l1_prefetches && p->a_stride == p->depth && !p->block && p->cols > 1 &&
+           p->cols <= 4 * FB_MOST_RUN_QUADS;
+}
+
 /* It may use `p` up. A task that ends or starts in mid-group can have an edge too wide for quads. */
 static void multiply(const fb_worker *worker, fb_plain *p) {
     const fb_kernel_set *set = worker->set;
@@ -81,7 +87,8 @@ static void multiply(const fb_worker *worker, fb_plain *p) {
     else if (p->depth >= LEAST_DEPTH_OF_FIVE && fb_halves_five(worker, p->cols))
         multiply_with_edge(kernels, kernels->multiply_halved, 2 * FB_PANEL + edge_cols, p);
     else if (worker->slab.takes_quads && edge_cols <= 4 * FB_MOST_QUADS)
-        multiply_with_edge(kernels, set->multiply_quads, edge_cols, p);
+        multiply_with_edge(kernels, suits_quads_in_run(p) ? set->multiply_quads_in_run : set->multiply_quads,
+                           edge_cols, p);
     else if (suits_halved_edge(worker, p))
         multiply_with_edge(kernels, kernels->multiply_halved, edge_cols, p);
     else if (suits_shuffled_edge(worker, p))
@@ -202,6 +209,7 @@ FB_INLINE fb_plain describe_slice(const fb_worker *worker, const fb_slice *s, co
         .swept_rows = 0,
         .is_far = false,
         .far_rows = 0,
+        .lead = 0,
         .is_lean = false,
     };
 }

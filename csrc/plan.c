@@ -43,12 +43,14 @@ static int64_t rows_with_all_of_k(const fb_matrix *b, int64_t slab_floats, bool 
  * slabs, above all for float32, which needs no decoding. With few columns the time goes into reading `a`,
  * which suits few rows. Other types are then decoded more often, which pays only if the rows are long and
  * come from memory, and never for the dot kernels. */
-static int64_t most_block_rows(const fb_matrix *b, int64_t rows, int64_t slab_floats, bool takes_dot,
-                               bool has_pairs) {
+static int64_t most_block_rows(const fb_product *product, const fb_plan *plan, int64_t slab_floats,
+                               bool takes_dot) {
+    const fb_matrix *b = product->b;
+    const int64_t rows = product->a.rows;
     const int64_t tallest = fb_min(slab_floats / FB_CHUNK, FB_MAX_BLOCK_ROWS);
     if (b->k <= FB_TINY_SIDE && b->n <= FB_TINY_SIDE)
         return FB_MAX_TINY_BLOCK_ROWS;
-    if (b->k <= FB_CHUNK || b->is_narrow)
+    if (b->k <= FB_CHUNK || b->is_narrow || plan->takes_long_rows)
         return tallest;
     const int size = fb_formats[b->type].size;
     const bool has_few_columns = !takes_dot && b->n <= 2 * FB_PANEL &&
@@ -56,12 +58,12 @@ static int64_t most_block_rows(const fb_matrix *b, int64_t rows, int64_t slab_fl
     if (has_few_columns &&
         (size == 4 || (b->k > 8 * FB_CHUNK && rows > fb_div(fb_cpu.l2_bytes * 3 / 2, b->k))))
         return SHORT_BLOCK_ROWS;
-    const int64_t whole_rows = rows_with_all_of_k(b, slab_floats, has_pairs);
+    const int64_t whole_rows = rows_with_all_of_k(b, slab_floats, takes_dot || plan->takes_amx);
     const int64_t fewest = size == 4 ? FREE_BLOCK_ROWS : FREE_DECODING_BLOCK_ROWS;
     return whole_rows >= fewest ? fb_min(whole_rows, tallest) : tallest;
 }
 
-static int tile_height(const fb_kernel_set *set, const fb_product *product) {
+static int tile_height(const fb_kernel_set *set, const fb_product *product, const fb_plan *plan) {
     const fb_matrix *b = product->b;
     if (b->n <= 2 * FB_PANEL && fb_takes_dot(set, product))
         return b->n > FB_PANEL ? FB_MAX_ROWS : 2 * set->tile_rows;
@@ -71,7 +73,7 @@ static int tile_height(const fb_kernel_set *set, const fb_product *product) {
         return quad_rows;
     if (!is_lone_panel)
         return set->tile_rows;
-    return fb_suits_shuffling(set, product)
+    return plan->takes_long_rows || fb_suits_shuffling(set, product)
                ? FB_SHUFFLED_TILE_ROWS
                : (int)fb_max(set->decoders[FB_DECODE_F32].lone_tile_rows, set->tile_rows);
 }
@@ -124,7 +126,7 @@ static int64_t run_of_groups(const fb_matrix *b) {
 static fb_cut cut_for(const fb_kernel_set *set, const fb_product *product, const fb_plan *plan,
                       int64_t most_rows, int threads, bool is_repeat) {
     const fb_matrix *b = product->b;
-    const int height = plan->takes_amx ? FB_AMX_ROWS : tile_height(set, product);
+    const int height = plan->takes_amx ? FB_AMX_ROWS : tile_height(set, product, plan);
     const int64_t rows = product->a.rows,
                   fewest_blocks = fb_ceil_div(rows, fb_div(most_rows, height) * height);
     if (threads == 1)
@@ -178,7 +180,8 @@ void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int mo
     const bool takes_dot = !takes_amx && fb_takes_dot(set, product);
     plan->pairs_in_tiles = takes_dot && fb_suits_pairing_in_tiles(product, is_repeat);
     const bool has_pairs = takes_amx || takes_dot;
-    const int64_t most_rows = most_block_rows(b, product->a.rows, slab_floats, takes_dot, has_pairs);
+    plan->takes_long_rows = fb_suits_long_rows(set, product);
+    const int64_t most_rows = most_block_rows(product, plan, slab_floats, takes_dot);
     const fb_cut cut = cut_for(set, product, plan, most_rows, threads, is_repeat);
     plan->block_rows = cut.block_rows;
     plan->unit_panels = cut.has_halves ? FB_GROUP / 2 : FB_GROUP;

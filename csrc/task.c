@@ -44,6 +44,10 @@ void fb_run_task(fb_worker *worker, const fb_plan *plan, fb_task task) {
         fb_multiply_narrow(worker, row, rows);
         return;
     }
+    if (plan->takes_long_rows && rows >= FB_FEWEST_LONG_ROWS) {
+        fb_multiply_long_rows(worker, row, rows);
+        return;
+    }
 
     const int64_t units =
         b->k > plan->slab_depth ? task.units : fb_ceil_div(plan->split.units, plan->split.threads);

@@ -9,7 +9,7 @@
  * prefetch.c says what the tiles fetch meanwhile. Where plain_choice.c says so, plain.c takes their place,
  * and where doubled.c does, a single tile. spread.c and amx.c have groups and slices of their own, and
  * narrow*.c take matrices of a few columns instead of all this. So does few_rows.c for a few rows by a few
- * panels. None of these sizes but the chunk's affects the result's bits. */
+ * panels, and long_rows.c for many by one. None of these sizes but the chunk's affects the result's bits. */
 #ifndef FB_GEMM_H
 #define FB_GEMM_H
 
@@ -39,7 +39,8 @@ typedef struct {
     int block_rows, unit_panels;
     int slab_depth;
     bool takes_amx;
-    bool pairs_in_tiles; /* there is one group, so pairs are not kept, and a slab has all of K */
+    bool pairs_in_tiles;  /* there is one group, so pairs are not kept, and a slab has all of K */
+    bool takes_long_rows; /* unless a block has fewer than FB_FEWEST_LONG_ROWS */
     bool is_brief;
     bool alternates; /* it takes the units in the opposite order to the last time */
 } fb_plan;
@@ -341,6 +342,11 @@ void fb_multiply_with_amx(const fb_worker *worker, int64_t first, int64_t last);
 /* The way for a few rows by a few cached panels, which needs no plan if one thread has all of them. */
 bool fb_suits_few_rows(const fb_kernel_set *set, const fb_product *product, bool is_repeat);
 void fb_multiply_few_rows(const fb_worker *worker);
+
+/* The way for a large `a` by a lone panel, which needs no slabs. */
+enum { FB_FEWEST_LONG_ROWS = 3 * FB_SHUFFLED_TILE_ROWS }; /* fewer could leave a tile too short */
+bool fb_suits_long_rows(const fb_kernel_set *set, const fb_product *product);
+void fb_multiply_long_rows(const fb_worker *worker, int64_t row, int rows);
 
 /* The other way to multiply, for all columns of some rows. */
 void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows);

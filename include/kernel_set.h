@@ -12,6 +12,7 @@ enum {
     FB_MOST_TWO_STREAM_ROWS = 4,
     FB_TWIN_ROWS = 3,
     FB_MOST_HELD_DEPTH = 8,
+    FB_MOST_RUN_QUADS = 3, /* more gain too little to be worth the code */
     FB_SHUFFLED_TILE_ROWS = 12,
     FB_MOST_INTERLEAVED_ROWS = 20,
     FB_MOST_TABLE_ROWS = 16, /* of a tile; no other that takes blocks of scales is taller, but for a relay */
@@ -228,6 +229,7 @@ typedef struct {
     int swept_rows; /* unless it is 0, tiles may instead prefetch the result so many rows on, in order */
     bool is_far;    /* `a` is not in L2, so each tile prefetches the rows of a later one */
     int far_rows;   /* they lie so many below its own, or its height if that is more */
+    ptrdiff_t lead; /* unless it is 0, the shuffled kernel instead prefetches so many floats on in each row */
     /* Whole tiles may leave `result` unfetched. Then it is first and `depth` is not 0. If it is far, the rows
      * of `a` lie end to end. */
     bool is_lean;
@@ -304,7 +306,7 @@ typedef struct {
     bool is_far; /* `many` is not cached, so memory would stand idle during all passes but the first */
 } fb_dots;
 
-enum { FB_MOST_PAIR_COLUMNS = 12 };
+enum { FB_FEWEST_TWO_ROW_COLUMNS = 7, FB_MOST_TWO_ROW_COLUMNS = 10, FB_MOST_PAIR_COLUMNS = 12 };
 
 /* Adds to the sums the dot products of rows, rounded to bfloat16, with five or more columns of a narrow
  * matrix's bfloat16. Lane i sums every 16th k from i on, two at a time, and the lanes are added in a fixed
@@ -385,6 +387,8 @@ struct fb_kernel_set {
      * take. It moves `p` on to the rows that are left. */
     void (*multiply_quads)(fb_plain *p);
     int quad_rows[FB_MOST_QUADS + 1];
+    /* The same for up to FB_MOST_RUN_QUADS, no blocks and rows that lie end to end, which it prefetches. */
+    void (*multiply_quads_in_run)(fb_plain *p);
     void (*multiply_shuffled)(fb_plain *p); /* like that, for one panel; NULL without masks */
     fb_plain_kernel *multiply_in_order;     /* for a K of 1 or 2; NULL except on x86 */
     fb_plain_kernel *multiply_short_rows;   /* for a K of 1 to FB_MOST_HELD_DEPTH; NULL without masks */
@@ -401,6 +405,9 @@ struct fb_kernel_set {
     /* As add_dots, for a multiple of three runs of `many` and at least two of `few`. NULL except with AVX2:
      * NEON could do with it, but clang spills there. */
     void (*add_trio_dots)(const fb_dots *dots);
+    /* As add_dots, for float32 and 7 to 10 runs of `few`, whose sums lie side by side. It reads a whole
+     * vector from each row of those. NULL without masks. */
+    void (*add_two_row_dots)(const fb_dots *dots);
     void (*multiply_pair_dots)(const fb_pair_dots *dots); /* NULL in most sets */
     void (*finish)(const fb_epilogue *epilogue, int rows, int panels);
     /* Rounds a tile of the result to float16 or bfloat16, in rows that are `stride` bytes apart. Without

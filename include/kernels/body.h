@@ -62,6 +62,9 @@
 #include "kernels/plain.h"
 #include "kernels/plain_blocks.h"
 #endif
+#if defined(HAS_MASKS) && defined(PLAIN_DECODER)
+#include "kernels/two_rows.h"
+#endif
 #if defined(HAS_DOT)
 #include "kernels/couples.h"
 #include "kernels/make_pairs.h"
@@ -74,6 +77,7 @@
 #if defined(HAS_MASKS) && !defined(HAS_TABLE)
 #include "kernels/short_rows.h"
 #include "kernels/shuffled.h"
+#include "kernels/two_row_dots.h"
 #endif
 #ifdef HAS_SQUARES
 #include "kernels/squares.h"
@@ -260,10 +264,12 @@ const fb_kernel_set SET = {
 #endif
 #ifdef QUAD_ROWS
     .multiply_quads = multiply_quads,
+    .multiply_quads_in_run = multiply_quads_in_run,
     .quad_rows = {0, QUAD_ROWS(1), QUAD_ROWS(2), QUAD_ROWS(3), QUAD_ROWS(4), QUAD_ROWS(5), QUAD_ROWS(6)},
 #endif
 #ifdef HAS_MASKS
     .has_masks = true,
+    .add_two_row_dots = multiply_two_row_dots,
     .multiply_shuffled = multiply_shuffled,
     .multiply_short_rows = multiply_short_rows,
 #endif

@@ -86,7 +86,14 @@ FB_INLINE void end_quads_block(int groups, int quads, const fb_strips *scales, c
     end_quad_block(groups, 5, quads, scales, from, to, &c->r5);
 }
 
-FB_INLINE void quad_tile(int groups, int quads, const fb_plain *p) {
+/* As many lines as a step reads, once the tile's first row has come as far as `a`. */
+FB_INLINE void prefetch_in_run(int groups, const fb_plain *p, const float *a) {
+    enum { LEAD = 8192 }; /* bytes beyond the tile */
+    const uintptr_t floats = (uintptr_t)(4 * groups * (p->depth + (a - p->a)));
+    tile_prefetch(groups, (uintptr_t)p->a + floats * sizeof(float) + LEAD, FB_LINE);
+}
+
+FB_INLINE void quad_tile(bool is_run, int groups, int quads, const fb_plain *p) {
     const ptrdiff_t panel_stride = p->panel_stride / (ptrdiff_t)sizeof(float);
     const float *a = p->a, *weights = (const float *)p->weights;
     tile_sums c;
@@ -96,10 +103,12 @@ FB_INLINE void quad_tile(int groups, int quads, const fb_plain *p) {
     fb_strips scales = p->scales;
     const uintptr_t row_bytes = (uintptr_t)p->a_stride * sizeof(float);
     const uintptr_t ahead = p->is_far ? (uintptr_t)fb_max(4 * groups, p->far_rows) * row_bytes : 0;
-    for (int left = p->depth, length = p->block ? p->first_block : left;; length = (int)fb_min(p->block, left)) {
+    for (int left = p->depth, length = !is_run && p->block ? p->first_block : left;; length = (int)fb_min(p->block, left)) {
         tile_clear(&c);
         for (unsigned step = 0; step < (unsigned)length / 4; step++, a += 4, weights += 4 * FB_PANEL) {
-            if (ahead) /* four steps take a line from each row */
+            if (is_run)
+                prefetch_in_run(groups, p, a);
+            else if (ahead) /* four steps take a line from each row */
                 tile_prefetch_to_l2(groups, (uintptr_t)a + ahead + step % 4 * row_bytes, 4 * row_bytes);
             load_groups(groups, a, p->a_stride, 4, &x);
             add_quads(quads, 0, &x, weights, panel_stride, &c);
@@ -107,11 +116,13 @@ FB_INLINE void quad_tile(int groups, int quads, const fb_plain *p) {
             add_quads(quads, 2, &x, weights, panel_stride, &c);
             add_quads(quads, 3, &x, weights, panel_stride, &c);
         }
-        if (!(left -= length)) break;
+        if (is_run || !(left -= length)) break;
         end_quads_block(groups, quads, &scales, from, partial, &c);
         from = (const float *)partial;
         scales.data += scales.row_stride;
     }
+    if (is_run && p->depth % 4)
+        prefetch_in_run(groups, p, a);
     if (p->depth & 2) {
         load_groups(groups, a, p->a_stride, 2, &x);
         add_quads(quads, 0, &x, weights, panel_stride, &c);
@@ -123,7 +134,7 @@ FB_INLINE void quad_tile(int groups, int quads, const fb_plain *p) {
         load_groups(groups, a, p->a_stride, 1, &x);
         add_quads(quads, 0, &x, weights, panel_stride, &c);
     }
-    if (p->block) {
+    if (!is_run && p->block) {
         end_quads_block(groups, quads, &scales, from, NULL, &c);
         scales = fb_no_scales;
     }
@@ -137,9 +148,20 @@ FB_INLINE void quad_tile(int groups, int quads, const fb_plain *p) {
 /* clang-format on */
 
 /* `p` stays in memory. Of a copy, GCC would keep a pointer for every row, and spill them all. */
-FB_INLINE void quad_tiles(int quads, fb_plain *p) {
+FB_INLINE void quad_tiles(bool is_run, int quads, fb_plain *p) {
     for (const int rows = QUAD_ROWS(quads); rows && p->rows >= rows; fb_skip_rows(p, rows))
-        quad_tile(rows / 4, quads, p);
+        quad_tile(is_run, rows / 4, quads, p);
+}
+
+/* A choice within the tile would slow it in a cache. */
+static void multiply_quads_in_run(fb_plain *plain) {
+    /* clang-format off */
+    switch ((plain->cols + 3) / 4) {
+    case 1: quad_tiles(true, 1, plain); break;
+    case 2: quad_tiles(true, 2, plain); break;
+    default: quad_tiles(true, 3, plain); break;
+    }
+    /* clang-format on */
 }
 
 static void multiply_quads(fb_plain *plain) {
@@ -147,12 +169,12 @@ static void multiply_quads(fb_plain *plain) {
         fb_skip_rows(plain, multiply_column(plain));
     /* clang-format off */
     switch ((plain->cols + 3) / 4) {
-    case 1: quad_tiles(1, plain); break;
-    case 2: quad_tiles(2, plain); break;
-    case 3: quad_tiles(3, plain); break;
-    case 4: quad_tiles(4, plain); break;
-    case 5: quad_tiles(5, plain); break;
-    default: quad_tiles(6, plain); break;
+    case 1: quad_tiles(false, 1, plain); break;
+    case 2: quad_tiles(false, 2, plain); break;
+    case 3: quad_tiles(false, 3, plain); break;
+    case 4: quad_tiles(false, 4, plain); break;
+    case 5: quad_tiles(false, 5, plain); break;
+    default: quad_tiles(false, 6, plain); break;
     }
     /* clang-format on */
 }

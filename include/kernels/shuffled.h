@@ -25,8 +25,8 @@ FB_INLINE void add_shuffled_segment(int length, const fb_plain *p, const float *
                                     tile_sums *upper, tile_sums *lower) {
     for (int left = length & -FB_STEP, piece; left > 0; left -= piece) {
         piece = p->is_far ? (int)fb_min(left, FB_PANEL) : left;
-        if (p->is_far)
-            prefetch_later_rows(FB_SHUFFLED_TILE_ROWS, p, at);
+        for (int row = 0; p->is_far && row < FB_SHUFFLED_TILE_ROWS; row++)
+            prefetch_to_l2((uintptr_t)at->a + (p->lead + row * at->a_stride) * sizeof(float));
         for (const float *end = at->a + piece; at->a != end; at->a += FB_STEP, lower_a += FB_STEP) {
             const tile_row quads = load_row_quads(at->a, at->a_stride);
             add_shuffled_operand(0, &quads, lower_a, at, upper, lower);
@@ -75,6 +75,8 @@ FB_INLINE void shuffled_tile(int above, const fb_plain *p) {
 /* It leaves up to one slim tile's rows, or exactly two tiles'. */
 static void multiply_shuffled(fb_plain *plain) {
     fb_plain p = *plain; /* a copy, which no store can alias */
+    if (!p.lead)
+        p.lead = fb_max(FB_SHUFFLED_TILE_ROWS, p.far_rows) * p.a_stride;
     while (p.rows > SLIM_TILE_ROWS && p.rows != 2 * SLIM_TILE_ROWS) {
         const int above = (int)fb_min(p.rows - SLIM_TILE_ROWS, UPPER_ROWS);
         shuffled_tile(above, &p);
