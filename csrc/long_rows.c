@@ -8,10 +8,9 @@ enum { SPAN = FB_WIDENED_SLICES * FB_SLICE_FLOATS / FB_PANEL }; /* of K, which s
 /* From L3, or with shorter rows, slices that stay in L1 are quicker. */
 bool fb_suits_long_rows(const fb_kernel_set *set, const fb_product *product) {
     const fb_matrix *b = product->b;
-    if (b->k <= 8 * FB_CHUNK || b->n > FB_PANEL || b->is_narrow || b->grid_rows > 1)
+    if (b->n > FB_PANEL || b->is_narrow || b->grid_rows > 1 || !fb_has_long_rows_in_memory(product))
         return false;
-    return fb_cpu.decodes_beside_fmas && set->multiply_shuffled && fb_view_has_float_rows(&product->a) &&
-           product->a.rows > fb_div(4 * fb_cpu.l2_bytes, b->k) && !fb_quad_rows(set, product) &&
+    return fb_can_shuffle(set) && fb_view_has_float_rows(&product->a) && !fb_quad_rows(set, product) &&
            !fb_takes_dot(set, product) && !fb_takes_amx(set, product);
 }
 

@@ -155,11 +155,9 @@ bool fb_edge_suits_plain_kernel(const fb_worker *worker, int64_t cols) {
     return gains_a_little && (worker->is_repeat || slab->window.rows >= 2 * FB_FEWEST_EDGE_ROWS);
 }
 
-/* Long rows come from memory more slowly if so many are read at once. */
+/* Long rows come from memory more slowly if so many are read at once, a chunk at a time. */
 bool fb_suits_shuffling(const fb_kernel_set *set, const fb_product *product) {
-    const int64_t k = product->b->k;
-    return fb_cpu.decodes_beside_fmas && set->multiply_shuffled && k >= 32 &&
-           (k <= 8 * FB_CHUNK || product->a.rows <= fb_div(4 * fb_cpu.l2_bytes, k));
+    return fb_can_shuffle(set) && product->b->k >= 32 && !fb_has_long_rows_in_memory(product);
 }
 
 /* A tile of quads comes back to each line of its rows four times, but L1 has too few ways for them if they

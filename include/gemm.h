@@ -224,6 +224,15 @@ FB_INLINE bool fb_halves_five(const fb_worker *worker, int64_t cols) {
            (rows % 16 || rows > 32 || worker->slab.is_dot) && fb_can_halve(worker, cols - 2 * FB_PANEL);
 }
 
+FB_INLINE bool fb_can_shuffle(const fb_kernel_set *set) {
+    return fb_cpu.decodes_beside_fmas && set->multiply_shuffled;
+}
+
+FB_INLINE bool fb_has_long_rows_in_memory(const fb_product *product) {
+    const int64_t k = product->b->k;
+    return k > 8 * FB_CHUNK && product->a.rows > fb_div(4 * fb_cpu.l2_bytes, k);
+}
+
 /* Whether a lone last panel goes to kernels/shuffled.h, given enough rows. */
 bool fb_suits_shuffling(const fb_kernel_set *set, const fb_product *product);
 
