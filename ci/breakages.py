@@ -46,6 +46,12 @@ BREAKAGES = [
         EDGES + "test_rows_of_out_that_lie_end_to_end_leave_what_follows_them",
     ),
     Breakage(
+        "a row's overlap is amplified twice",
+        "amplify_lanes(only_copies, rest, cols, factor, to + last, peaks)",
+        "amplify_lanes(only_copies, load_lanes(4, from + last, cols), cols, factor, to + last, peaks)",
+        EDGES + "test_ragged_rows_are_amplified_once",
+    ),
+    Breakage(
         "quads drop an odd k",
         "p->depth & 1",
         "0",

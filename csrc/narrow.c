@@ -10,6 +10,7 @@ enum {
     CONVERTED_ROWS = 16,
     MOST_FEW_ROWS = 10,
     MOST_COLD_ROWS = 16,
+    FEWEST_COPYING_ROWS = 128,
     LEAST_TWO_ROW_DEPTH = 900,
 };
 
@@ -205,6 +206,19 @@ static int span_depth(const fb_worker *worker, int rows) {
     return takes_whole_rows ? (int)fb_div(fb_div(WIDENED_FLOATS, b->n) - PADDING, piece) * piece : piece;
 }
 
+/* Zen 5 seems to fetch beyond the end of each column's piece, which crowds L1 unless the next column lies
+ * there. That shows where the pieces nearly fill it beside rows from memory, or lie about whole pages apart.
+ */
+FB_INLINE bool suits_columns_end_to_end(const fb_worker *worker, int rows) {
+    const fb_matrix *b = worker->product->b;
+    if (rows < FEWEST_COPYING_ROWS || !fb_cpu.fetches_ahead || !fb_has_wide_tiles(worker->set) ||
+        !fb_view_has_float_rows(&worker->product->a))
+        return false;
+    if (b->n > FB_FEW_NARROW_COLUMNS)
+        return b->type == FB_FLOAT32 && b->k % 1024 == 0;
+    return b->n > 8 && (b->type != FB_FLOAT32 || (b->k > fb_piece_depth(b) && exceeds(worker, 16)));
+}
+
 static void scale_sums(const fb_worker *worker, fb_rows sums, int rows) {
     const int width = (int)fb_min(sums.stride, FB_PANEL), panels = (int)fb_ceil_div(sums.stride, FB_PANEL);
     float lanes[FB_PANEL], *scales = worker->scratch->scales;
@@ -232,6 +246,7 @@ FB_INLINE void add_spans(const fb_worker *worker, int64_t row, int rows, float *
     const int cols = (int)b->n, span = span_depth(worker, rows);
     /* A tile takes four columns if the rows are fewer, and so many can stay in L1 once widened. */
     const int at_once = rows < cols && b->type != FB_FLOAT32 && b->k > 2 * FB_CHUNK ? 4 : cols;
+    const bool end_to_end = suits_columns_end_to_end(worker, rows);
     for (int64_t k = 0, depth; k < b->k; k += depth) {
         depth = fb_end_of_part(k, span, b->k) - k;
         if (rows == 1 && fb_can_decode_for_row(worker)) {
@@ -240,9 +255,10 @@ FB_INLINE void add_spans(const fb_worker *worker, int64_t row, int rows, float *
             continue;
         }
         for (int col = 0; col < cols; col += at_once)
-            add_span(worker, (fb_window){row, k, rows, (int)depth},
-                     fb_load_columns(worker, col, (int)fb_min(at_once, cols - col), k, (int)depth),
-                     sums + col, width);
+            add_span(
+                worker, (fb_window){row, k, rows, (int)depth},
+                fb_load_columns(worker, col, (int)fb_min(at_once, cols - col), k, (int)depth, end_to_end),
+                sums + col, width);
     }
 }
 

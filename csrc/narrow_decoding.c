@@ -12,9 +12,13 @@ static fb_blocks blocks_from(const fb_matrix *b, int col, int64_t k) {
 /* A block has only a few steps of each chain, so its weights are scaled instead of their sums. */
 static void widen_column(const fb_worker *worker, int col, int64_t k, int steps, float *values) {
     const fb_matrix *b = worker->product->b;
+    const uint8_t *codes = fb_narrow_column_at(b, col, k);
+    if (b->type == FB_FLOAT32) {
+        memcpy(values, codes, (size_t)steps * STEP_DEPTH * sizeof *values);
+        return;
+    }
     const fb_route route = fb_general_route(worker->set, b->type);
     const fb_decoder_kernels *kernels = &worker->set->decoders[route.decoder];
-    const uint8_t *codes = fb_narrow_column_at(b, col, k);
     if (b->grid_rows <= 1) {
         kernels->widen(codes, fb_code_table_of(b->type), steps, fb_gain_factor(route), values);
         return;
@@ -23,13 +27,14 @@ static void widen_column(const fb_worker *worker, int col, int64_t k, int steps,
     kernels->widen_blocks(codes, fb_code_table_of(b->type), steps, fb_gain_factor(route), &blocks, values);
 }
 
-fb_runs fb_load_columns(const fb_worker *worker, int first, int count, int64_t k, int depth) {
+fb_runs fb_load_columns(const fb_worker *worker, int first, int count, int64_t k, int depth,
+                        bool end_to_end) {
     const fb_matrix *b = worker->product->b;
-    if (b->type == FB_FLOAT32)
+    if (b->type == FB_FLOAT32 && !end_to_end)
         return (fb_runs){(const float *)fb_narrow_column_at(b, first, k), (ptrdiff_t)b->panel_stride / 4, 1,
                          count};
     const int steps = (int)fb_ceil_div(depth, STEP_DEPTH);
-    const ptrdiff_t stride = fb_slab_stride(steps * STEP_DEPTH);
+    const ptrdiff_t stride = end_to_end ? steps * STEP_DEPTH : fb_slab_stride(steps * STEP_DEPTH);
     float *values = worker->scratch->widened;
     for (int col = first; col < first + count; col++, values += stride) {
         widen_column(worker, col, k, steps, values);
@@ -62,7 +67,7 @@ void fb_add_row_dots(const fb_worker *worker, const float *a, int64_t k, int dep
         worker->set->prefetch_streams((uintptr_t)fb_narrow_column_at(b, 0, 0), dots.stride, (int)b->n,
                                       dots.lead);
     if (dots.rest_depth)
-        dots.rest = fb_load_columns(worker, 0, (int)b->n, k + steps * STEP_DEPTH, dots.rest_depth);
+        dots.rest = fb_load_columns(worker, 0, (int)b->n, k + steps * STEP_DEPTH, dots.rest_depth, false);
     for (int col = 0; col < b->n; col += 4) {
         const int first = (int)fb_min(col, b->n - 4);
         dots.unwanted = col - first;

@@ -25,7 +25,9 @@ static bool has_rows_of_pairs(const fb_view *a) {
 static int64_t fewest_pairing_rows(const fb_matrix *b, bool is_repeat) {
     if (!is_repeat || fb_weight_bytes(b) > fb_cpu.l2_bytes * fb_cpu.l3_share)
         return 2 * fb_min(fb_max(b->n, 2 * FB_PANEL), FB_GROUP * FB_PANEL);
-    return b->type == FB_BFLOAT16 || b->n <= FB_PANEL ? FEWEST_PAIRING_ROWS : FEWEST_WIDENING_ROWS;
+    if (b->type == FB_BFLOAT16 || b->n <= FB_PANEL)
+        return FEWEST_PAIRING_ROWS;
+    return FEWEST_WIDENING_ROWS / (b->n <= 3 * FB_PANEL ? 2 : 1); /* narrower tiles wait for their sums */
 }
 
 static bool suits_pairing(const fb_product *product, int64_t rows, bool is_repeat) {

@@ -39,7 +39,7 @@ static bool is_cached(const fb_worker *worker, int rows) {
 
 /* A lone tile takes more panels if the set's are narrow, and deeper slices, which shows if there are few
  * panels. But unless K is whole steps, it needs some of `a` copied. The plain kernel has no tile of seven
- * rows. */
+ * rows by two panels. */
 static bool suits_lone_tile(const fb_worker *worker, int rows) {
     const fb_matrix *b = worker->product->b;
     if (!fb_has_wide_tiles(worker->set))
@@ -48,7 +48,7 @@ static bool suits_lone_tile(const fb_worker *worker, int rows) {
     if (rows == 1 && ends_in_lone_panel && b->k >= 2 * FB_CHUNK) /* it takes its segments abreast */
         return true;
     const bool repays_padding =
-        b->k % FB_STEP == 0 || rows == FB_MAX_ROWS - 1 || rows * b->k >= 64 * FB_CHUNK;
+        b->k % FB_STEP == 0 || (rows == 7 && b->n > FB_PANEL) || rows * b->k >= 64 * FB_CHUNK;
     return rows <= FB_MAX_ROWS && b->n <= 2 * FB_PANEL && b->k > FB_CHUNK && repays_padding;
 }
 

@@ -19,11 +19,11 @@ enum {
     MOST_WRITING_DEPTH = 16,
 };
 
-/* With few rows the time goes into fetching the weights, which costs about two rows for each byte.
- * However short K is, writing `out` costs about as much as three k. */
+/* With few rows the time goes into fetching the weights, which costs about two rows for each byte, or into
+ * decoding fp8, which costs three. However short K is, writing `out` costs about as much as three k. */
 static double work_of(const fb_product *product, bool takes_amx) {
     const fb_matrix *b = product->b;
-    const int fetching_rows = 2 * fb_formats[b->type].size;
+    const int fetching_rows = (int)fb_max(2 * fb_formats[b->type].size, 3);
     if (takes_amx) {
         const double multiplying =
             (double)(product->a.rows / AMX_SPEEDUP) * (double)fb_max(b->k, AMX_WRITING_DEPTH);

@@ -126,72 +126,91 @@ static int64_t lead_streams(const fb_worker *worker, int64_t panel, int panels, 
     return lead * stride;
 }
 
+FB_INLINE uintptr_t start_of(const fb_worker *worker, const fb_slice *s) {
+    return (uintptr_t)fb_panel_at(worker->product->b, s->panel, s->k);
+}
+
 /* A tile prefetches only beyond `distance`, and would get the lines before that a few at a time. That shows
  * with a small cold matrix. Float32 loses as much by this in a cache as it gains from memory. */
-static void start_streams(const fb_worker *worker, uintptr_t first, int panels, int64_t distance,
-                          bool takes_twos) {
+static void start_streams(const fb_worker *worker, const fb_slice *s, int64_t distance, bool takes_twos) {
     const fb_matrix *b = worker->product->b;
-    if (!fb_cpu.likes_l1_prefetches || worker->is_repeat || b->type == FB_FLOAT32 ||
+    if (s->panel || s->k || !fb_cpu.likes_l1_prefetches || worker->is_repeat || b->type == FB_FLOAT32 ||
         fb_weight_bytes(b) < fb_cpu.l2_bytes / 32)
         return;
     const int streams =
-        takes_twos ? 2 : (int)fb_min(panels, fb_tile_panels(worker, worker->slab.window.rows));
-    const int64_t length = panels / streams * (int64_t)b->panel_stride;
-    worker->set->prefetch_streams(first, (ptrdiff_t)length, streams, (int)fb_min(distance, length));
+        takes_twos ? 2 : (int)fb_min(s->panels, fb_tile_panels(worker, worker->slab.window.rows));
+    const int64_t length = s->panels / streams * (int64_t)b->panel_stride;
+    worker->set->prefetch_streams(start_of(worker, s), (ptrdiff_t)length, streams,
+                                  (int)fb_min(distance, length));
 }
 
-static void aim_stream(const fb_worker *worker, int64_t panel, int panels, int64_t k, int64_t end,
-                       fb_prefetch *prefetch) {
-    const uintptr_t here = (uintptr_t)fb_panel_at(worker->product->b, panel, k);
+static void aim_stream(const fb_worker *worker, const fb_slice *s, fb_prefetch *prefetch) {
+    const uintptr_t here = start_of(worker, s);
     if (wants_second_stream(worker)) {
-        prefetch->address = fb_next_slice(worker, panel, 1, end);
-        prefetch->second_line = fb_ceil_div(end - k, FB_STEP) * prefetch->step / 2;
+        prefetch->address = fb_next_slice(worker, s->panel, 1, s->end);
+        prefetch->second_line = fb_ceil_div(s->end - s->k, FB_STEP) * prefetch->step / 2;
         prefetch->step /= 2;
     } else if (wants_split_chunks(worker)) {
         /* One stream for each half of the chunk that starts a little over half a chunk ahead. */
         prefetch->step /= 2;
         prefetch->second_line = prefetch->leap = prefetch->step * (fb_chunk_of(&worker->slab) / FB_STEP);
         prefetch->address = here + (uintptr_t)(prefetch->leap + prefetch->leap / 4);
-    } else if (wants_l2_stream(worker, panels)) {
+    } else if (wants_l2_stream(worker, s->panels)) {
         prefetch->address = here + (uintptr_t)l2_stream_distance(worker);
         prefetch->to_l2 = true;
     } else {
-        prefetch->takes_twos = wants_twos(worker, panels);
+        prefetch->takes_twos = wants_twos(worker, s->panels);
         const int64_t distance =
-            prefetch->takes_twos ? distance_in_twos(worker) : stream_distance(worker, panels);
-        if (!panel && !k)
-            start_streams(worker, here, panels, distance, prefetch->takes_twos);
-        prefetch->address = here + (uintptr_t)lead_streams(worker, panel, panels, distance, prefetch);
+            prefetch->takes_twos ? distance_in_twos(worker) : stream_distance(worker, s->panels);
+        start_streams(worker, s, distance, prefetch->takes_twos);
+        prefetch->address = here + (uintptr_t)lead_streams(worker, s->panel, s->panels, distance, prefetch);
     }
 }
 
 static int steps_of(const fb_slice *s) { return (int)fb_max(fb_ceil_div(s->end - s->k, FB_STEP), 1); }
 
+FB_INLINE void set_step(const fb_slab *slab, int bytes, fb_prefetch *prefetch) {
+    prefetch->step = bytes;
+    prefetch->second_line = (bytes << slab->is_dot) / FB_STEP;
+}
+
+FB_INLINE int bytes_of_step(const fb_matrix *b) { return FB_STEP * FB_PANEL * fb_formats[b->type].size; }
+
+void fb_aim_at_own_slice(const fb_worker *worker, const fb_slice *s, int rows, fb_prefetch *prefetch) {
+    const int64_t distance =
+        fb_div(fb_cpu.bytes_in_flight / 2, fb_min(s->panels, fb_tile_panels(worker, rows)));
+    set_step(&worker->slab, bytes_of_step(worker->product->b), prefetch);
+    prefetch->address = start_of(worker, s) + (uintptr_t)distance;
+    worker->set->prefetch_streams(start_of(worker, s), prefetch->panel_stride, s->panels,
+                                  (int)fb_min(distance, steps_of(s) * prefetch->step));
+}
+
 void fb_aim_prefetch(const fb_worker *worker, const fb_slice *s, int tiles, fb_prefetch *prefetch) {
     const fb_matrix *b = worker->product->b;
     const fb_slab *slab = &worker->slab;
-    const int step_bytes = FB_STEP * FB_PANEL * fb_formats[b->type].size,
-              step_operands = slab->is_dot ? FB_STEP / 2 : FB_STEP;
-    *prefetch = (fb_prefetch){.step = step_bytes,
-                              .second_line = step_bytes / step_operands,
-                              .panel_stride = (ptrdiff_t)b->panel_stride};
+    const int step_bytes = bytes_of_step(b);
+    *prefetch = (fb_prefetch){.panel_stride = (ptrdiff_t)b->panel_stride};
+    set_step(slab, step_bytes, prefetch);
     if (slab->doubled) {
         fb_aim_doubled_prefetch(worker, s, prefetch);
+        if (!slab->is_interleaved)
+            start_streams(worker, s, prefetch->address - start_of(worker, s), true);
         return;
     }
     if (fb_is_streaming(slab, tiles)) {
-        aim_stream(worker, s->panel, s->panels, s->k, s->end, prefetch);
+        aim_stream(worker, s, prefetch);
         return;
     }
 
     /* Only the first pass over a slice would wait for memory, so each tile fetches a share of the next one.
      */
-    const int steps = steps_of(s);
+    const int steps = steps_of(s), exempt = fb_fetches_own_slice(worker, s, tiles);
     prefetch->address = fb_next_slice(worker, s->panel, s->panels, s->end);
     prefetch->left = next_steps(worker, s->end) * step_bytes;
-    prefetch->step = (ptrdiff_t)fb_min(fb_ceil_div(prefetch->left, steps * tiles), step_bytes);
-    prefetch->second_line = (int)prefetch->step / step_operands;
+    set_step(slab, (int)fb_min(fb_ceil_div(prefetch->left, steps * (tiles - exempt)), step_bytes), prefetch);
     prefetch->share = prefetch->step * steps;
+    prefetch->address -= (uintptr_t)(exempt * prefetch->share);
+    prefetch->left += exempt * prefetch->share;
     aim_at_sums(worker, s, prefetch);
 }
 

@@ -201,6 +201,7 @@ void fb_load_slab(fb_worker *worker, fb_window window) {
         return; /* this thread's last task had the same rows */
     slab->window = window;
     slab->padded_k = INT64_MAX;
+    slab->is_new = true;
     slab->has_headroom = false;
     slab->is_plain = false;
     slab->lacks_pairs = false;

@@ -77,6 +77,7 @@ void fb_run_task(fb_worker *worker, const fb_plan *plan, fb_task task) {
                 multiply_plainly(worker, &tiles, s);
             else
                 multiply_group(worker, &tiles, s, depth);
+            worker->slab.is_new = false;
             worker->slab.lacks_pairs = worker->pairs_in_tiles; /* or else the first group has made them */
         }
     }

@@ -45,6 +45,20 @@ static fb_stack_kernel *stack_kernel(const fb_worker *worker, const fb_row_tiles
     return slab->is_dot ? set->multiply_dot_stack : set->multiply_stack;
 }
 
+FB_INLINE fb_multiply_kernel *kernel_for(const fb_worker *worker, const fb_row_tiles *tiles, int rows,
+                                         fb_multiply_kernel *usual) {
+    const bool is_doubled = rows > FB_MAX_ROWS && tiles->count > 1;
+    return is_doubled ? worker->set->decoders[worker->slab.route.decoder].multiply_doubled : usual;
+}
+
+static void multiply_and_fetch(const fb_worker *worker, const fb_slice *s, fb_multiply_kernel *multiply,
+                               int rows, fb_tile *tile) {
+    const fb_prefetch for_later_tiles = tile->prefetch;
+    fb_aim_at_own_slice(worker, s, rows, &tile->prefetch);
+    multiply(tile, rows, s->panels);
+    tile->prefetch = for_later_tiles;
+}
+
 void fb_multiply_slice(const fb_worker *worker, const fb_row_tiles *tiles, const fb_slice *s) {
     const fb_product *product = worker->product;
     const fb_slab *slab = &worker->slab;
@@ -73,25 +87,34 @@ void fb_multiply_slice(const fb_worker *worker, const fb_row_tiles *tiles, const
     const bool finishes_at_once = is_last && !stores_result && fb_has_long_columns(&product->out);
     const bool finishes = is_last && !stores_result && !finishes_at_once;
     int64_t row = slab->window.row;
-    if (slab->decoding == FB_BY_FIRST_TILE) {
-        multiply(&tile, FB_WIDENING_ROWS, s->panels);
+    int counts[2] = {tiles->counts[0], tiles->counts[1]};
+    const bool widens = slab->decoding == FB_BY_FIRST_TILE,
+               fetches = fb_fetches_own_slice(worker, s, tiles->count);
+    if (widens || fetches) {
+        const int rows = widens ? FB_WIDENING_ROWS : tiles->heights[0];
+        if (fetches)
+            multiply_and_fetch(worker, s, kernel_for(worker, tiles, rows, multiply), rows, &tile);
+        else
+            multiply(&tile, rows, s->panels);
         if (finishes)
-            fb_finish_tile(worker, tile.sums, &columns, row, FB_WIDENING_ROWS);
-        fb_next_tile(&tile, FB_WIDENING_ROWS);
-        row += FB_WIDENING_ROWS;
-        multiply = fb_use_widened(worker, &tile);
+            fb_finish_tile(worker, tile.sums, &columns, row, rows);
+        fb_next_tile(&tile, rows);
+        row += rows;
+        if (widens)
+            multiply = fb_use_widened(worker, &tile);
+        else
+            counts[0]--;
     }
 
     fb_stack_kernel *stack = stack_kernel(worker, tiles, s->panels, &tile);
     if (stack)
         tile.prefetch.to_l2 = !fb_cpu.likes_l1_prefetches;
     if (stack && fb_has_wide_tiles(worker->set))
-        fb_spread_prefetch(worker, s, row, tiles->counts[0] + tiles->counts[1], &tile);
+        fb_spread_prefetch(worker, s, row, counts[0] + counts[1], &tile);
     for (int kind = 0; kind < 2; kind++) {
-        const int rows = tiles->heights[kind], count = tiles->counts[kind];
+        const int rows = tiles->heights[kind], count = counts[kind];
         const int at_once = stack && !finishes ? count : 1;
-        if (rows > FB_MAX_ROWS && tiles->count > 1)
-            multiply = worker->set->decoders[slab->route.decoder].multiply_doubled;
+        multiply = kernel_for(worker, tiles, rows, multiply);
         for (int done = 0; done < count; done += at_once, row += rows * at_once) {
             const fb_rows sums = tile.sums;
             if (stack) {

@@ -84,6 +84,7 @@ typedef struct {
     bool is_plain;     /* for the plain kernel, which needs no padding */
     bool takes_quads;  /* for the last columns, if it is plain */
     bool is_dot;       /* `data` holds pairs of bfloat16 */
+    bool is_new;       /* until it has been through a group, whose first slice nothing has prefetched */
     bool lacks_pairs;  /* until the pairing kernel has taken it through a group */
 } fb_slab;
 
@@ -175,7 +176,7 @@ FB_INLINE fb_rows fb_slab_rows(const fb_worker *worker, int64_t k) {
     if (k >= slab->padded_k)
         return (fb_rows){worker->scratch->slab + (k - slab->padded_k),
                          fb_slab_stride((int)(slab->window.col + slab->window.cols - slab->padded_k))};
-    const int64_t operands = (k - slab->window.col) / (slab->is_dot ? 2 : 1);
+    const int64_t operands = (k - slab->window.col) >> slab->is_dot;
     return (fb_rows){(float *)slab->data + operands * (slab->is_interleaved ? slab->window.rows : 1),
                      slab->stride};
 }
@@ -321,8 +322,17 @@ FB_INLINE bool fb_is_out_far(const fb_product *product) {
 /* Where the slice starts that follows the one of these panels which ends at `end`. */
 uintptr_t fb_next_slice(const fb_worker *worker, int64_t panel, int panels, int64_t end);
 
-/* Sets what the first of a slice's tiles prefetches. */
+/* Whether the first of several tiles should prefetch their own slice, and leave the next to the others. */
+FB_INLINE bool fb_fetches_own_slice(const fb_worker *worker, const fb_slice *s, int tiles) {
+    const fb_slab *slab = &worker->slab;
+    return tiles > 1 && slab->is_new && s->k == slab->window.col && !worker->is_repeat &&
+           fb_cpu.likes_l1_prefetches && slab->decoding != FB_BEFORE_TILES;
+}
+
+/* Sets what the first of a slice's tiles prefetches, or would if it did not fetch its own. */
 void fb_aim_prefetch(const fb_worker *worker, const fb_slice *slice, int tiles, fb_prefetch *prefetch);
+/* Turns that to its own slice, for a tile of so many rows, and fetches the start. */
+void fb_aim_at_own_slice(const fb_worker *worker, const fb_slice *slice, int rows, fb_prefetch *prefetch);
 
 /* Adapts it to a stack of so many wide tiles, the first of which is `tile` and starts at this row of `out`.
  */
@@ -359,8 +369,9 @@ void fb_multiply_long_rows(const fb_worker *worker, int64_t row, int rows);
 
 /* The other way to multiply, for all columns of some rows. */
 void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows);
-/* Part of some of its columns as floats, in scratch unless they are stored so. */
-fb_runs fb_load_columns(const fb_worker *worker, int first, int count, int64_t k, int depth);
+/* Part of some of its columns as floats. They are in scratch if they need widening, or must lie end to end.
+ */
+fb_runs fb_load_columns(const fb_worker *worker, int first, int count, int64_t k, int depth, bool end_to_end);
 bool fb_can_decode_for_row(const fb_worker *worker);
 /* Adds the products of a piece of one row with all columns to their sums, without such floats. */
 void fb_add_row_dots(const fb_worker *worker, const float *a, int64_t k, int depth, float *sums);

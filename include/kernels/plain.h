@@ -74,11 +74,12 @@ FB_INLINE void plain_rows(int rows, bool is_far, fb_plain p) {
 }
 
 #ifdef SLIM_TILE_ROWS
-/* Runs two tiles of a lone panel together, so many times. */
+/* Runs two tiles of a lone panel together, so many times. If the rows run out, the two overlap. */
 static FB_NEVER_INLINE void multiply_tile_pairs(fb_plain *p, int count) {
     while (count--) {
         cursor upper = {.a = p->a, .a_stride = p->a_stride, .weights = p->weights}, lower = upper;
-        lower.a += TILE_ROWS * p->a_stride;
+        const int above = (int)fb_min(p->rows - TILE_ROWS, TILE_ROWS);
+        lower.a += above * p->a_stride;
         const uintptr_t ahead = (uintptr_t)fb_max(2 * TILE_ROWS, p->far_rows) * p->a_stride * sizeof(float);
         tile_sums first, second;
         tile_clear(&first);
@@ -91,8 +92,8 @@ static FB_NEVER_INLINE void multiply_tile_pairs(fb_plain *p, int count) {
                 add_dense_operand(PLAIN_DECODER, TILE_ROWS, 1, &lower, &second);
             }
         }
-        end_plain_tile(TILE_ROWS, 1, true, p, &first);
-        fb_skip_rows(p, TILE_ROWS);
+        end_plain_tile(above, 1, true, p, &first);
+        fb_skip_rows(p, above);
         end_plain_tile(TILE_ROWS, 1, true, p, &second);
         fb_skip_rows(p, TILE_ROWS);
     }
@@ -101,10 +102,10 @@ static FB_NEVER_INLINE void multiply_tile_pairs(fb_plain *p, int count) {
 /* It takes twelve sums to hide the latency of dot instructions. FMAs need only eight, but then a pair can
  * save a last tile that has too few, unless its rows would crowd L1. */
 FB_INLINE int count_tile_pairs(const fb_plain *p) {
-    if (p->depth < 32 || p->rows < 2 * TILE_ROWS || p->rows == 2 * SLIM_TILE_ROWS)
+    if (p->depth < 32 || p->rows <= SLIM_TILE_ROWS || p->rows == 2 * SLIM_TILE_ROWS)
         return 0;
     if (is_dot(PLAIN_DECODER))
-        return p->rows / (2 * TILE_ROWS);
+        return (p->rows + 2 * TILE_ROWS - SLIM_TILE_ROWS - 1) / (2 * TILE_ROWS);
     return (p->rows - 1) % SLIM_TILE_ROWS < SLIM_TILE_ROWS / 2 && p->a_stride % 1024;
 }
 #endif
@@ -166,6 +167,21 @@ FB_INLINE int plain_tile_rows(int left) {
     return left <= TILE_ROWS ? left : left < 2 * TILE_ROWS ? (left + 1) / 2 : TILE_ROWS;
 }
 
+#ifdef SLIM_TILE_ROWS
+/* Cut in two, seven rows by so few panels would take twice as long, since each tile waits for its own sums.
+ */
+FB_INLINE bool suits_seven_rows(int rows, int cols) {
+    return rows == 7 && cols <= (is_dot(PLAIN_DECODER) ? 2 : 1) * FB_PANEL;
+}
+
+static FB_NEVER_INLINE void multiply_seven_rows(fb_plain p) {
+    if (is_dot(PLAIN_DECODER) && p.cols > FB_PANEL)
+        plain_tile(7, 2, true, false, &p);
+    else
+        plain_tile(7, 1, true, false, &p);
+}
+#endif
+
 static void multiply_plain(const fb_plain *plain) {
     fb_plain p = *plain;
 #ifdef HALF_PANEL_ROWS
@@ -201,6 +217,12 @@ static void multiply_plain(const fb_plain *plain) {
 #endif
     else if (p.is_far && p.depth >= 16)
         fb_skip_rows(&p, multiply_far(plain));
+#ifdef SLIM_TILE_ROWS
+    if (suits_seven_rows(p.rows, p.cols)) {
+        multiply_seven_rows(p);
+        return;
+    }
+#endif
     while (p.rows > 0) {
         const int rows = plain_tile_rows(p.rows);
         /* clang-format off */

@@ -93,6 +93,12 @@ static void multiply_plain_blocks(const fb_plain *p) {
     int row = 0;
     for (; tallest > TILE_ROWS && is_lone_panel(p->cols) && row + tallest <= p->rows; row += tallest)
         blocks_tile(tallest, 1, true, row, 0, p);
+#ifdef SLIM_TILE_ROWS
+    if (p->rows - row == 7 && is_lone_panel(p->cols)) {
+        blocks_tile(7, 1, true, row, 0, p);
+        return;
+    }
+#endif
     for (int rows; row < p->rows; row += rows) {
         rows = plain_tile_rows(p->rows - row);
         /* clang-format off */

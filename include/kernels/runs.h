@@ -52,27 +52,28 @@ static void raise_peaks(fb_rows floats, int rows, int cols, float *peaks) {
     }
 }
 
-FB_INLINE vec amplify_lanes(bool only_copies, const float *floats, int count, vec factor, float *target,
-                            vec peaks) {
-    const vec x = load_lanes(4, floats, count);
+FB_INLINE vec amplify_lanes(bool only_copies, vec x, int count, vec factor, float *target, vec peaks) {
     store_lanes(4, target, count, only_copies ? x : vec_mul(x, factor));
     return only_copies ? peaks : vec_max_bits(peaks, vec_abs(x));
 }
 
-/* Short rows defeat the CPU's own prefetching, so this looks two rows ahead. */
+/* Short rows defeat the CPU's own prefetching, so this looks two rows ahead. A row's last vector overlaps the
+ * one before it, and is read first in case this works in place. */
 FB_INLINE uint32_t amplify_rows(bool only_copies, const float *floats, ptrdiff_t stride, int rows, int cols,
                                 vec factor, float *target, ptrdiff_t target_stride) {
+    const ptrdiff_t last = fb_max(cols - 16, 0);
+    const uintptr_t ahead = (uintptr_t)(2 * stride) * sizeof(float);
     vec peaks = vec_splat(0);
-    for (int row = 0; row < rows; row++) {
+    for (int row = 0; cols && row < rows; row++) {
         const float *from = floats + row * stride;
         float *to = target + row * target_stride;
-        int col = 0;
-        for (; col + 16 <= cols; col += 16) {
-            prefetch((uintptr_t)(from + col) + (uintptr_t)(2 * stride) * sizeof(float));
-            peaks = amplify_lanes(only_copies, from + col, 16, factor, to + col, peaks);
+        const vec rest = load_lanes(4, from + last, cols);
+        for (ptrdiff_t col = 0; col < last; col += 16) {
+            prefetch((uintptr_t)(from + col) + ahead);
+            peaks = amplify_lanes(only_copies, vec_load(from + col), 16, factor, to + col, peaks);
         }
-        if (col < cols)
-            peaks = amplify_lanes(only_copies, from + col, cols - col, factor, to + col, peaks);
+        prefetch((uintptr_t)(from + last) + ahead);
+        peaks = amplify_lanes(only_copies, rest, cols, factor, to + last, peaks);
     }
     return largest_lane(peaks);
 }

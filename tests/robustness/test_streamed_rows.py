@@ -77,3 +77,21 @@ def test_a_dozen_long_rows_have_the_same_bits_as_alone(isa, rng, n):
     assert np.abs(one_by_one - wide(a) @ wide(b)).max() < 1e-3
     for m in (5, 11, 13, 16, 21):
         assert_same_bits(a[:m] @ packed, one_by_one[:m])
+
+
+@pytest.mark.parametrize(
+    ("name", "n", "k"),
+    [
+        ("float32", 9, 1039),
+        ("float32", 10, 1300),
+        ("float32", 11, 1024),
+        ("float32", 22, 2048),
+        ("bfloat16", 9, 386),
+        ("float8_e4m3fn", 10, 2063),
+    ],
+)
+def test_columns_laid_end_to_end_give_the_bits_of_small_batches(isa, rng, name, n, k):
+    a = overlapping_rows(rng.standard_normal(k + IN_MEMORY // k), k)
+    packed = fb.pack(rng.standard_normal((k, n), np.float32), name)
+    batches = [a[row : row + 100] @ packed for row in range(0, len(a), 100)]
+    assert_same_bits(fb.packed_gemm(a, packed, threads=1), np.concatenate(batches))

@@ -265,6 +265,15 @@ def test_a_wide_slice_has_room_for_the_scales_of_short_blocks(isa, rng, factor):
         assert_array_equal(fb.packed_gemm(a[:m], packed, bias=bias, threads=1), expected[:m])
 
 
+@pytest.mark.parametrize("source", ["float32", "float16"])
+def test_ragged_rows_are_amplified_once(isa, rng, source):
+    """A row's last vector overlaps the one before it, and converted rows are amplified in place."""
+    for m, k in itertools.product([1, 5], [13, 16, 17, 31, 47, 300]):
+        packed, weights = exact_weights(rng, (k, 200), ("float8_e4m3fn", "channel"))
+        a = small_integers(rng, (m, k), source)
+        assert_array_equal(a @ packed, wide(a) @ weights, err_msg=f"{m}x{k}")
+
+
 @every_weight_kind
 def test_one_row_by_a_lone_panel_gives_the_bits_of_a_batch(isa, rng, kind):
     """Once the weights are cached, it multiplies several segments side by side."""
