@@ -79,9 +79,10 @@ static int tile_height(const fb_kernel_set *set, const fb_product *product, cons
 }
 
 /* With a row or two, half a group has too few sums to be much quicker. With a group or two, reading `a` again
- * costs more than reading the weights again. */
+ * costs more than reading the weights again, unless the rows are few. */
 static bool may_halve_groups(const fb_product *product) {
-    return product->a.rows > 2 && product->b->n >= (2 * FB_GROUP + 1) * FB_PANEL;
+    const int64_t rows = product->a.rows;
+    return rows > 2 && (rows <= 12 || product->b->n >= (2 * FB_GROUP + 1) * FB_PANEL);
 }
 
 /* Weights that fit in L3 come from memory at most once, however many blocks read them. */
