@@ -35,7 +35,7 @@ int main(void) {
     CHECK(imbalance(512, 64, 4096, 32) == 1);
     CHECK(plan_for(1, 4096, 4096, 8).split.threads == 8);
     CHECK(plan_for(8, 4096, 4096, 96).block_rows == 8); /* or memory would deliver the weights twice */
-    CHECK(plan_for(12, 64, 8192, 2).block_rows == 12 && imbalance(12, 64, 8192, 2) == 1);
+    CHECK(plan_for(4, 64, 16384, 2).block_rows == 4 && imbalance(4, 64, 16384, 2) == 1); /* in halves */
 
     for (int n = 64; n <= 1100; n++) /* a short last group must not count as a whole one */
         CHECK(imbalance(96, n, 3072, 2) < 1.1);
