@@ -207,8 +207,7 @@ static int span_depth(const fb_worker *worker, int rows) {
 }
 
 /* Zen 5 seems to fetch beyond the end of each column's piece, which crowds L1 unless the next column lies
- * there. That shows where the pieces nearly fill it beside rows from memory, or lie about whole pages apart.
- */
+ * there. That shows where the pieces nearly fill it beside rows from memory, or lie whole pages apart. */
 FB_INLINE bool suits_columns_end_to_end(const fb_worker *worker, int rows) {
     const fb_matrix *b = worker->product->b;
     if (rows < FEWEST_COPYING_ROWS || !fb_cpu.fetches_ahead || !fb_has_wide_tiles(worker->set) ||

@@ -84,7 +84,7 @@ typedef struct {
     bool is_plain;     /* for the plain kernel, which needs no padding */
     bool takes_quads;  /* for the last columns, if it is plain */
     bool is_dot;       /* `data` holds pairs of bfloat16 */
-    bool is_new;       /* until it has been through a group, whose first slice nothing has prefetched */
+    bool is_new;       /* until it has been through a group, whose first slice may not be prefetched */
     bool lacks_pairs;  /* until the pairing kernel has taken it through a group */
 } fb_slab;
 
@@ -369,8 +369,8 @@ void fb_multiply_long_rows(const fb_worker *worker, int64_t row, int rows);
 
 /* The other way to multiply, for all columns of some rows. */
 void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows);
-/* Part of some of its columns as floats. They are in scratch if they need widening, or must lie end to end.
- */
+/* Part of some of its columns as floats. If they need widening or must lie end to end, they go to scratch,
+ * and must fit there. */
 fb_runs fb_load_columns(const fb_worker *worker, int first, int count, int64_t k, int depth, bool end_to_end);
 bool fb_can_decode_for_row(const fb_worker *worker);
 /* Adds the products of a piece of one row with all columns to their sums, without such floats. */

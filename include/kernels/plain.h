@@ -168,8 +168,7 @@ FB_INLINE int plain_tile_rows(int left) {
 }
 
 #ifdef SLIM_TILE_ROWS
-/* Cut in two, seven rows by so few panels would take twice as long, since each tile waits for its own sums.
- */
+/* Cut in two, seven rows by so few panels would take twice as long, waiting for their sums. */
 FB_INLINE bool suits_seven_rows(int rows, int cols) {
     return rows == 7 && cols <= (is_dot(PLAIN_DECODER) ? 2 : 1) * FB_PANEL;
 }
