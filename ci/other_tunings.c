@@ -54,7 +54,8 @@ static fb_kernel_set retune(const fb_kernel_set *own) {
         &fb_cpu.fast_subnormals,    &fb_cpu.likes_many_streams,  &fb_cpu.likes_far_prefetches,
         &fb_cpu.slow_tables,        &fb_cpu.slow_float16,        &fb_cpu.slow_wide_loads,
         &fb_cpu.fetches_ahead,      &fb_cpu.decodes_beside_fmas, &fb_cpu.has_distant_cores,
-        &fb_cpu.shifts_beat_tables, &fb_cpu.likes_l1_prefetches, &fb_cpu.likes_two_streams};
+        &fb_cpu.bears_aligned_rows, &fb_cpu.shifts_beat_tables,  &fb_cpu.likes_l1_prefetches,
+        &fb_cpu.likes_two_streams};
     for (size_t index = 0; index < sizeof traits / sizeof *traits; index++)
         *traits[index] = below(2);
     fb_cpu.bytes_in_flight = 2048 << below(3);
@@ -105,12 +106,8 @@ static void check_shape(const fb_kernel_set *own, int m, int n, int k) {
     for (int tuning = 0; tuning < TUNINGS_PER_SHAPE; tuning++) {
         const fb_kernel_set set = retune(own);
         product.threads = below(3) ? 1 : 2 + below(MOST_THREADS - 1);
-        if (below(2)) { /* or the matrix would count as cached */
-            fb_matrix *another = random_matrix(1, 1);
-            multiply(own, (fb_product){view_of(noise, 1, 1), another, view_of(NULL, 1, 1), .threads = 1},
-                     actual, 4);
-            fb_matrix_destroy(another);
-        }
+        if (below(2))
+            matrix->last_use = 0; /* or it would count as cached */
         multiply(&set, product, actual, bytes);
         if (memcmp(actual, expected, bytes)) {
             fprintf(stderr, "%s, %dx%dx%d, type %d\n", own->name, m, n, k, matrix->type);

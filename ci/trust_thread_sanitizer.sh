@@ -5,7 +5,7 @@ source "$(dirname "$0")/native_build.sh"
 flags=(-gline-tables-only -fsanitize=thread)
 compile_core objects generic clang-19 "${flags[@]}"
 export TSAN_OPTIONS=halt_on_error=1
-for program in pool_races even_cuts share_claims ledger_pauses; do
+for program in pool_races even_cuts share_claims ledger_pauses recent_matrices; do
     clang-19 "${C_FLAGS[@]}" "${flags[@]}" "tests/native/$program.c" objects/*.o -lm -o "$program"
     "./$program"
 done

@@ -120,6 +120,7 @@ void fb_detect_cpu(void) {
         fb_cpu.bytes_in_flight = 8192;
         fb_cpu.decodes_beside_fmas = fb_cpu.likes_far_prefetches = fb_cpu.fetches_ahead = true;
         fb_cpu.has_distant_cores = fb_cpu.likes_l1_prefetches = fb_cpu.likes_two_streams = true;
+        fb_cpu.bears_aligned_rows = true;
         fb_cpu.work_per_thread = 650000;
     }
     fb_cpu.l1_ways = (int)(data_cache_bytes(1) / 4096); /* on x86, a way is a page */

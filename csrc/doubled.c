@@ -19,12 +19,23 @@ static bool interleaving_pays(const fb_worker *worker) {
     return cols >= 256 || (cols >= 32 && b->k <= 8 * fb_formats[b->type].size * cols);
 }
 
+/* The plain kernel widens fp8 beforehand, and its tiles of a panel or two have too few sums for the dot
+ * instructions. */
+static bool beats_plain_kernel_from_l2(const fb_worker *worker) {
+    const fb_matrix *b = worker->product->b;
+    const int rows = worker->slab.window.rows;
+    if (fb_formats[b->type].size == 1)
+        return rows <= 12 && b->k >= LEAST_FP8_DEPTH && (b->n <= 2 * FB_PANEL || b->n > FB_GROUP * FB_PANEL);
+    return worker->slab.is_dot && b->k >= FB_CHUNK / 2 && b->n <= (rows > 12 ? 6 : 2) * FB_PANEL;
+}
+
 /* It beats the plain kernel from L3 too, unless K is short. */
 static bool suits_one_tile(const fb_worker *worker, bool suits_plain) {
     const fb_matrix *b = worker->product->b;
     if (!fb_cpu.fetches_ahead || worker->pairs_in_tiles || fb_scales_each_weight(b))
         return false;
-    return !suits_plain || (fb_weight_bytes(b) > fb_cpu.l2_bytes && b->k >= fb_chunk_of(&worker->slab) / 2);
+    return !suits_plain || beats_plain_kernel_from_l2(worker) ||
+           (fb_weight_bytes(b) > fb_cpu.l2_bytes && b->k >= fb_chunk_of(&worker->slab) / 2);
 }
 
 void fb_choose_doubled_tile(const fb_worker *worker, bool suits_plain, fb_slab *slab) {

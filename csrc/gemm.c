@@ -5,6 +5,7 @@
 #include "ledger.h"
 #include "os.h"
 #include "pool.h"
+#include "recency.h"
 
 typedef char scratch_is_large_enough[sizeof(fb_gemm_scratch) <= FB_SCRATCH_BYTES ? 1 : -1];
 
@@ -67,10 +68,9 @@ static const fb_kernel_set *quickest_set(const fb_kernel_set *set, const fb_prod
     return suits_halves ? set->without_tables : set;
 }
 
-/* Only a guess at what the caches hold, so it does not matter if threads race or an address is reused. */
-static bool repeats_last_matrix(const fb_matrix *b) {
-    static fb_atomic last;
-    return fb_atomic_peek(&last) == (intptr_t)b || fb_atomic_exchange(&last, (intptr_t)b) == (intptr_t)b;
+static bool repeats_matrix(const fb_matrix *b) {
+    static fb_atomic clock;
+    return fb_note_use(&clock, (fb_atomic *)&b->last_use, fb_weight_bytes(b), fb_cpu.l2_bytes);
 }
 
 static bool every_other_time(void) {
@@ -138,7 +138,7 @@ bool fb_gemm(const fb_kernel_set *set, const fb_product *product) {
     fb_gemm_scratch *scratch = fb_scratch_acquire();
     if (!scratch)
         return false;
-    const bool is_repeat = repeats_last_matrix(product->b);
+    const bool is_repeat = repeats_matrix(product->b);
     if (fb_suits_few_rows(set, product, is_repeat) && runs_alone(product))
         fb_multiply_few_rows(&(fb_worker){.set = set, .product = product, .scratch = scratch});
     else

@@ -11,7 +11,6 @@ enum {
     MOST_FEW_ROWS = 10,
     MOST_COLD_ROWS = 16,
     FEWEST_COPYING_ROWS = 128,
-    LEAST_TWO_ROW_DEPTH = 900,
 };
 
 typedef char columns_fit_in_scratch[FB_MOST_NARROW_COLUMNS * STRIDE <= WIDENED_FLOATS ? 1 : -1];
@@ -58,11 +57,15 @@ static bool exceeds(const fb_worker *worker, int caches) {
 }
 
 /* Whether `a` needs prefetching. From L3, that costs narrow tiles and a CPU that fetches ahead more than it
- * gains. But `a` is less likely to stay there during a long product. */
+ * gains, unless a few columns read it in pieces. But a long product is less likely to leave it there. */
 static bool is_far(const fb_worker *worker) {
-    if (fb_has_wide_tiles(worker->set) && !fb_cpu.fetches_ahead)
+    const fb_matrix *b = worker->product->b;
+    const bool is_wide = fb_has_wide_tiles(worker->set);
+    if (is_wide && !fb_cpu.fetches_ahead)
         return exceeds(worker, 1);
-    return exceeds(worker, worker->product->b->n > FB_FEW_NARROW_COLUMNS ? 5 : 8);
+    if (is_wide && b->n <= 4 && b->k > fb_piece_depth(b) && worker->product->a.type == FB_FLOAT32)
+        return exceeds(worker, 2);
+    return exceeds(worker, b->n > FB_FEW_NARROW_COLUMNS ? 5 : 8);
 }
 
 /* Any other rows are read from scratch, or as 16 bits. */
@@ -110,7 +113,7 @@ FB_INLINE fb_reach reach_for(const fb_worker *worker, bool many_are_far) {
         return FB_REACH_NEAR;
     if (many_are_far)
         return FB_REACH_FAR;
-    const bool needs_help = b->n <= 6 && (b->n <= 2 || b->k <= fb_piece_depth(b)) && exceeds(worker, 2) &&
+    const bool needs_help = b->n <= 6 && b->k <= fb_piece_depth(b) && exceeds(worker, 2) &&
                             b->k >= FB_CHUNK && fb_has_wide_tiles(worker->set) &&
                             worker->product->a.type == FB_FLOAT32;
     return needs_help ? FB_REACH_NEAR : FB_REACH_NONE;
@@ -134,7 +137,7 @@ FB_INLINE bool suits_two_row_tiles(const fb_worker *worker, int rows, int cols) 
     if (cols < FB_FEWEST_TWO_ROW_COLUMNS || cols > FB_MOST_TWO_ROW_COLUMNS || !fb_cpu.fetches_ahead ||
         !worker->set->add_two_row_dots || has_cold_columns(worker))
         return false;
-    return rows == 2 || (rows > MOST_FEW_ROWS && worker->product->b->k >= LEAST_TWO_ROW_DEPTH);
+    return rows == 2 || (rows > MOST_FEW_ROWS && worker->product->b->k >= (cols <= 8 ? 512 : 700));
 }
 
 /* Returns how many of the rows it took. */
@@ -218,6 +221,17 @@ FB_INLINE bool suits_columns_end_to_end(const fb_worker *worker, int rows) {
     return b->n > 8 && (b->type != FB_FLOAT32 || (b->k > fb_piece_depth(b) && exceeds(worker, 16)));
 }
 
+/* A tile takes four columns if the rows are fewer, and so many can stay in L1 once widened. But any rows that
+ * need converting would be converted for each four, and Zen 5 gains only with the largest pieces. */
+FB_INLINE bool widens_in_fours(const fb_worker *worker, int rows) {
+    const fb_matrix *b = worker->product->b;
+    if (rows >= b->n || b->type == FB_FLOAT32 || b->k <= 2 * FB_CHUNK)
+        return false;
+    const bool crowds_l1 =
+        !fb_cpu.fetches_ahead || (b->n > 6 && b->n <= FB_FEW_NARROW_COLUMNS && b->k > FB_LONGEST_DOTS);
+    return rows == 1 || (crowds_l1 && fb_view_has_float_rows(&worker->product->a));
+}
+
 static void scale_sums(const fb_worker *worker, fb_rows sums, int rows) {
     const int width = (int)fb_min(sums.stride, FB_PANEL), panels = (int)fb_ceil_div(sums.stride, FB_PANEL);
     float lanes[FB_PANEL], *scales = worker->scratch->scales;
@@ -243,8 +257,7 @@ static void finish_rows(const fb_worker *worker, fb_rows sums, int64_t row, int 
 FB_INLINE void add_spans(const fb_worker *worker, int64_t row, int rows, float *sums, int width) {
     const fb_matrix *b = worker->product->b;
     const int cols = (int)b->n, span = span_depth(worker, rows);
-    /* A tile takes four columns if the rows are fewer, and so many can stay in L1 once widened. */
-    const int at_once = rows < cols && b->type != FB_FLOAT32 && b->k > 2 * FB_CHUNK ? 4 : cols;
+    const int at_once = widens_in_fours(worker, rows) ? 4 : cols;
     const bool end_to_end = suits_columns_end_to_end(worker, rows);
     for (int64_t k = 0, depth; k < b->k; k += depth) {
         depth = fb_end_of_part(k, span, b->k) - k;

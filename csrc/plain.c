@@ -45,10 +45,10 @@ FB_INLINE bool suits_shuffled_edge(const fb_worker *worker, const fb_plain *p) {
 }
 
 /* See kernels/in_order.h. Each line loads its own weights, which pays only for long rows or a large result,
- * and least for narrow sets. A large result's long rows are better swept. */
+ * least for narrow sets, and not if it would load a bias too. A large result's long rows are better swept. */
 FB_INLINE bool suits_storing_in_order(const fb_worker *worker, const fb_plain *p) {
     const fb_matrix *b = worker->product->b;
-    if ((b->k != 1 && b->k != 2) || p->rows < worker->set->tile_rows || worker->slab.is_dot ||
+    if ((b->k != 1 && b->k != 2) || p->rows < worker->set->tile_rows || worker->slab.is_dot || p->has_bias ||
         !fb_cpu.fetches_ahead || !worker->set->multiply_in_order)
         return false;
     if (!fb_has_wide_tiles(worker->set))
@@ -162,10 +162,20 @@ static void start_from_bias(const fb_worker *worker, const fb_slice *s, fb_plain
     worker->set->finish(&addition, 1, s->panels);
 }
 
+/* Such a tile is slower to round, and has no others with which to share its rows' addresses. */
+FB_INLINE bool has_one_lean_tile_across(const fb_plain *p) {
+    return fb_cpu.fetches_ahead && p->cols < 2 * FB_GROUP * FB_PANEL && p->rows >= 32 && p->depth > FB_STEP;
+}
+
+/* The tiles of kernels/apart.h can't round. */
+FB_INLINE bool is_quicker_apart(const fb_plain *p) {
+    return p->is_lean && p->rows <= 2 && p->cols >= 512 && p->depth <= FB_CHUNK / 4;
+}
+
 /* Stores a bfloat16 result straight from the dot kernel. If it returns false, all of it is still to do. */
 static bool try_rounding(const fb_worker *worker, const fb_slice *s, const fb_plain *plain) {
     const fb_view *out = &worker->product->out;
-    if (out->type != FB_BFLOAT16 || out->col_stride != 2 || out->swapped)
+    if (out->type != FB_BFLOAT16 || out->col_stride != 2 || out->swapped || is_quicker_apart(plain))
         return false;
     bool is_spoiled = false;
     fb_plain p = *plain;
@@ -174,7 +184,8 @@ static bool try_rounding(const fb_worker *worker, const fb_slice *s, const fb_pl
     if (worker->product->bias.data)
         start_from_bias(worker, s, &p);
     p.prefetches_result = false;
-    p.is_lean |= !p.is_far && p.is_first;
+    if (!p.is_far)
+        p.is_lean = p.is_first && !has_one_lean_tile_across(&p);
     multiply(worker, &p);
     return !is_spoiled;
 }

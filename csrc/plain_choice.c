@@ -2,7 +2,10 @@
 #include "cpu.h"
 #include "gemm.h"
 
-enum { FEWEST_COLUMN_ROWS = 96 }; /* from which kernels/column.h pays with any K */
+enum {
+    FEWEST_COLUMN_ROWS = 96,      /* from which kernels/column.h pays with any K */
+    FEWEST_WHOLE_PANEL_ROWS = 44, /* see fewest_rows_for_cold_panel */
+};
 
 /* A stack of wide tiles prefetches better than the plain kernel, but is slower at a short K or a ragged edge.
  */
@@ -91,6 +94,12 @@ static bool is_cold(const fb_worker *worker) {
                              : fb_weight_bytes(worker->product->b) > fb_cpu.l2_bytes / 32;
 }
 
+/* On Zen 5, the plain kernel's tall tiles by a lone panel soon make up for not prefetching it. */
+static int fewest_rows_for_cold_panel(const fb_matrix *b) {
+    const int size = fb_formats[b->type].size;
+    return b->n < FB_PANEL ? 16 + 12 * size : size < 4 ? FEWEST_WHOLE_PANEL_ROWS : 128;
+}
+
 /* What the plain kernel saves on each tile shows if K or N is small. It must make up for weights that are not
  * prefetched, and are widened beforehand. Whole panels of a long K save the least. */
 static bool has_short_side(const fb_worker *worker, int rows) {
@@ -102,6 +111,8 @@ static bool has_short_side(const fb_worker *worker, int rows) {
     if (b->k <= FB_STEP || !is_cold(worker))
         return true;
     const int64_t all_rows = worker->product->a.rows;
+    if (b->n <= FB_PANEL && fb_can_shuffle(worker->set))
+        return all_rows >= fewest_rows_for_cold_panel(b);
     return all_rows > 16 && side * (side < b->k && side % FB_PANEL == 0 ? 8 : 2) <= all_rows;
 }
 
@@ -133,9 +144,11 @@ bool fb_suits_plain_dots(const fb_worker *worker, int rows) {
     if (b->type == FB_BFLOAT16 && is_cached(worker, rows) && (rows > FB_MAX_ROWS || b->k < FB_DOT_CHUNK))
         return true;
     if (rows <= FB_MAX_ROWS)
-        return false;
+        return rows > 4 && b->k <= rows + 2 && worker->is_repeat && !is_cold(worker);
+    const int64_t fewest_cold_rows =
+        b->n <= FB_PANEL && fb_can_shuffle(worker->set) ? FEWEST_WHOLE_PANEL_ROWS : 8 * b->n;
     if (is_cold(worker))
-        return b->k <= fb_max(rows / 2, 16) || 8 * b->n <= worker->product->a.rows;
+        return b->k <= fb_max(rows / 2, 16) || worker->product->a.rows >= fewest_cold_rows;
     return b->k <= fb_min(4 * rows, FB_DOT_CHUNK) || 2 * b->n <= rows;
 }
 

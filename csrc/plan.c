@@ -42,7 +42,7 @@ static int64_t rows_with_all_of_k(const fb_matrix *b, int64_t slab_floats, bool 
 /* Tall blocks read the weights less often. But reading them again can be cheaper than keeping sums between
  * slabs, above all for float32, which needs no decoding. With few columns the time goes into reading `a`,
  * which suits few rows. Other types are then decoded more often, which pays only if the rows are long and
- * come from memory, and never for the dot kernels. */
+ * come from memory, and never for the dot kernels or on a CPU that fetches ahead. */
 static int64_t most_block_rows(const fb_product *product, const fb_plan *plan, int64_t slab_floats,
                                bool takes_dot) {
     const fb_matrix *b = product->b;
@@ -53,7 +53,7 @@ static int64_t most_block_rows(const fb_product *product, const fb_plan *plan, i
     if (b->k <= FB_CHUNK || b->is_narrow || plan->takes_long_rows)
         return tallest;
     const int size = fb_formats[b->type].size;
-    const bool has_few_columns = !takes_dot && b->n <= 2 * FB_PANEL &&
+    const bool has_few_columns = !takes_dot && !fb_cpu.fetches_ahead && b->n <= 2 * FB_PANEL &&
                                  b->k * fb_round_up(b->n, FB_PANEL) * size <= fb_cpu.l2_bytes / 2;
     if (has_few_columns &&
         (size == 4 || (b->k > 8 * FB_CHUNK && rows > fb_div(fb_cpu.l2_bytes * 3 / 2, b->k))))

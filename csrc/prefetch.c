@@ -6,9 +6,6 @@ enum {
     ROW_STEPS = 6,              /* in which a wide tile's row of the result can come from memory */
     FP8_BYTES_IN_FLIGHT = 4096, /* at least, for narrow tiles that decode at about memory's pace */
     SHORT_DEPTH = 2048,         /* of K; see wants_l2_stream */
-    SHORT_ROW = 48,             /* floats of `a`; a tile reads shorter ones almost in order */
-    MOST_SWEPT_DEPTH = 32,
-    MOST_SWEPT_FLOATS = 9216,
 };
 
 /* How far a streaming tile looks ahead in each of the panels that it reads at once. Tiles that only wait for
@@ -234,61 +231,4 @@ void fb_spread_prefetch(const fb_worker *worker, const fb_slice *s, int64_t row,
         prefetch->share = prefetch->step * steps;
         prefetch->lone_panels = width;
     }
-}
-
-/* Its prefetches into L1 reach far enough for L3. On a CPU that fetches ahead they also do for memory, if the
- * rows are long and of float32. */
-static bool pairing_needs_l2_prefetches(const fb_view *a) {
-    if (fb_cpu.fetches_ahead && a->type == FB_FLOAT32 && a->cols >= 8 * FB_CHUNK)
-        return false;
-    return a->rows > fb_div(8 * fb_cpu.l2_bytes, a->cols * a->col_stride);
-}
-
-/* A CPU's prefetching is slow to follow a row. That shows most with few columns, where reading `a` is much of
- * the work. */
-static bool has_far_rows(const fb_worker *worker) {
-    const int64_t k = worker->product->b->k, n = worker->product->b->n;
-    const bool is_wide = n > FB_GROUP * FB_PANEL;
-    const fb_view *a = &worker->product->a;
-    if (worker->slab.lacks_pairs)
-        return pairing_needs_l2_prefetches(a);
-    if (worker->slab.data == worker->scratch->slab || (is_wide && (!fb_cpu.fetches_ahead || k < SHORT_ROW)))
-        return false;
-    /* A whole lone panel has no loads to spare, so it leaves L3 to a CPU that fetches ahead. */
-    const int caches = fb_cpu.fetches_ahead && n > 12 && n <= FB_PANEL ? 16 : 4;
-    return 4.0 * (double)a->rows * (double)(is_wide ? k + n : k) > caches * (double)fb_cpu.l2_bytes;
-}
-
-static bool exceeds_l2(const fb_view *out, int times) {
-    return 4.0 * (double)out->rows * (double)out->cols > times * (double)fb_cpu.l2_bytes;
-}
-
-/* Even a CPU that fetches ahead is too slow at it for short rows of `out` in memory. */
-static bool result_needs_prefetches(const fb_view *out) {
-    return !fb_cpu.fetches_ahead || (out->cols < FB_MAX_GROUP * FB_PANEL && exceeds_l2(out, 8));
-}
-
-/* If `out` is in L3 after all, it costs up to a third unless the weights and the rows of two tiles fit in L1.
- * Parts of rows gain less than whole ones. No sweep goes on during an epilogue, which a K of a few waits for.
- */
-static bool sweeping_pays(const fb_worker *worker, const fb_plain *p) {
-    const fb_product *product = worker->product;
-    const int64_t k = product->b->k;
-    if (!fb_cpu.fetches_ahead || k > MOST_SWEPT_DEPTH || p->cols < FB_GROUP * FB_PANEL ||
-        !fb_view_has_float_rows(&product->out) || (k < FB_STEP && !fb_has_at_most_a_bias(product)))
-        return false;
-    const bool fits_in_l1 = p->cols * (p->depth + 2 * worker->set->tile_rows) <= MOST_SWEPT_FLOATS;
-    return exceeds_l2(&product->out, p->cols < product->b->n ? 16 : fits_in_l1 ? 1 : 8);
-}
-
-void fb_aim_plain_prefetch(const fb_worker *worker, fb_plain *p) {
-    p->is_far = has_far_rows(worker);
-    p->far_rows = (int)fb_div(fb_cpu.bytes_in_flight / 4, fb_max(p->depth, 1));
-    p->prefetches_result = result_needs_prefetches(&worker->product->out);
-    if (!p->is_far && sweeping_pays(worker, p))
-        p->swept_rows = (int)fb_max(worker->set->tile_rows, fb_div(fb_cpu.bytes_in_flight / 16, p->cols));
-    if (p->is_far && !worker->slab.lacks_pairs)
-        p->is_lean = fb_cpu.fetches_ahead && p->is_first && p->depth >= SHORT_ROW && p->a_stride == p->depth;
-    else
-        p->is_lean = p->is_first && p->depth && (!p->prefetches_result || p->swept_rows);
 }

@@ -3,7 +3,7 @@
 #include "cpu.h"
 #include "gemm.h"
 
-enum { MOST_SLIM_ROWS = 40, MOST_SLIM_TABLE_ROWS = 30, MOST_RELAY_ROWS = 28 };
+enum { MOST_FEW_ROWS = 40, MOST_RELAY_ROWS = 28 };
 
 /* Some libraries put the CPU into a mode that takes subnormals as zero, and leave it so. */
 static bool subnormals_are_kept(void) {
@@ -11,11 +11,22 @@ static bool subnormals_are_kept(void) {
     return smallest > 0;
 }
 
+/* Slim tiles take a last panel or two better than a stack. That counts for less beside many groups of fp8,
+ * and least with the dot instructions. */
+static int most_slim_rows(const fb_matrix *b, fb_decoder decoder) {
+    const bool ends_slim = (b->n - 1) % (FB_GROUP * FB_PANEL) < 2 * FB_PANEL;
+    const int most_fp8_cols = decoder != FB_DECODE_DOT_TABLE ? 768 : ends_slim ? 160 : 0;
+    if (fb_formats[b->type].size > 1 || b->n <= most_fp8_cols)
+        return FB_FEWEST_EDGE_ROWS - 1;
+    return decoder == FB_DECODE_TABLE ? 32 : MOST_FEW_ROWS;
+}
+
 /* Narrow tiles have too few FMAs for each weight to repeat a slow conversion. */
-static int most_rows_in_registers(const fb_kernel_set *set, fb_decoder decoder) {
+static int most_rows_in_registers(const fb_worker *worker, fb_decoder decoder) {
+    const fb_kernel_set *set = worker->set;
     const int most = set->decoders[decoder].most_rows;
     if (fb_repeats_slim_tiles(set, decoder))
-        return decoder == FB_DECODE_TABLE ? MOST_SLIM_TABLE_ROWS : MOST_SLIM_ROWS;
+        return most_slim_rows(worker->product->b, decoder);
     const bool converts_once = decoder == FB_DECODE_F16 && fb_cpu.slow_float16 && !fb_has_wide_tiles(set);
     return converts_once ? (int)fb_min(most, set->tile_rows) : most;
 }
@@ -26,7 +37,7 @@ static void take_route(const fb_worker *worker, fb_slab *slab, fb_route route) {
     slab->decoding =
         fb_scales_each_weight(worker->product->b) || !kernels->multiply || (slab->is_plain && kernels->widen)
             ? FB_BEFORE_TILES
-        : !slab->doubled && slab->window.rows > most_rows_in_registers(worker->set, route.decoder)
+        : !slab->doubled && slab->window.rows > most_rows_in_registers(worker, route.decoder)
             ? FB_BY_FIRST_TILE
             : FB_IN_REGISTERS;
 }
@@ -59,12 +70,15 @@ static bool copy_rows(const fb_worker *worker, fb_slab *slab, int gain) {
     return peak < fb_power_of_two_bits(128 - gain);
 }
 
-/* A few rows have deep slices, and cutting one short costs a little for each group, most if it is cold. */
+/* A few rows have deep slices, and cutting one short costs a little for each group, most if it is cold. On
+ * Zen 5, that shows only with one tile. */
 static bool padding_last_slice_pays(const fb_worker *worker, fb_window window) {
-    if (window.rows > MOST_SLIM_ROWS)
+    if (window.rows > MOST_FEW_ROWS)
         return true;
     const int64_t cols = worker->product->b->n;
-    const int most_cols = worker->is_repeat ? 256 : window.cols >= 16 * FB_CHUNK ? 64 : 32;
+    const bool has_one_tile = window.rows <= FB_MAX_ROWS || worker->slab.doubled;
+    const bool is_cheap = worker->is_repeat || (fb_cpu.fetches_ahead && !has_one_tile);
+    const int most_cols = is_cheap ? 256 : window.cols >= 16 * FB_CHUNK ? 64 : 32;
     return window.rows > 1 && window.cols >= 3 * FB_CHUNK && cols <= most_cols &&
            window.rows * window.cols >= 64 * fb_max(cols, 64);
 }
@@ -106,7 +120,8 @@ static bool copying_pays(const fb_worker *worker, int rows) {
     if (worker->slab.doubled)
         return rows > fb_cpu.l1_ways && worker->slab_uses > 128 && product->a.row_stride % 4096 == 0;
     if (fb_cpu.l1_ways >= 12)
-        return rows > 64 && worker->slab_uses > 256 && product->a.row_stride % 16384 == 0;
+        return rows > 64 && worker->slab_uses > (fb_cpu.bears_aligned_rows ? 2048 : 256) &&
+               product->a.row_stride % 16384 == 0;
     return rows > 4 && worker->slab_uses > (product->a.row_stride % 4096 ? 2048 : 128);
 }
 

@@ -48,6 +48,6 @@ int fb_slice_panels(const fb_worker *worker, const fb_row_tiles *tiles) {
     /* Even a lone row reads scaled weights from scratch, so those must stay in L1. */
     const int64_t room = fb_scales_short_panels(worker) ? FB_CHUNK / 2 : slices * FB_CHUNK;
     const int64_t fitting = fb_div(room, fb_round_up(fb_max(depth, 1), FB_STEP));
-    const int most = is_wide ? FB_MAX_GROUP / FB_GROUP : FB_MOST_SHORT_GROUPS;
+    const int most = is_wide ? fb_most_plain_columns(worker) / (FB_GROUP * FB_PANEL) : FB_MOST_SHORT_GROUPS;
     return fewest_panels(worker, tiles) * (int)fb_max(1, fb_min(fitting, most));
 }

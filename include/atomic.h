@@ -7,11 +7,12 @@
 typedef volatile long long fb_atomic;
 
 /* fb_atomic_add and fb_atomic_exchange return the old value. fb_atomic_peek orders nothing, and is for
- * spinning without taking the cache line from others. */
+ * spinning without taking the cache line from others. Nor does fb_atomic_poke, which is for hints. */
 #ifdef _MSC_VER
 #include <intrin.h>
 
 FB_INLINE int64_t fb_atomic_peek(fb_atomic *x) { return __iso_volatile_load64(x); }
+FB_INLINE void fb_atomic_poke(fb_atomic *x, int64_t value) { __iso_volatile_store64(x, value); }
 FB_INLINE int64_t fb_atomic_load(fb_atomic *x) { return _InterlockedCompareExchange64(x, 0, 0); }
 FB_INLINE int64_t fb_atomic_add(fb_atomic *x, int64_t step) { return _InterlockedExchangeAdd64(x, step); }
 FB_INLINE int64_t fb_atomic_exchange(fb_atomic *x, int64_t value) { return _InterlockedExchange64(x, value); }
@@ -21,6 +22,7 @@ FB_INLINE bool fb_atomic_replace(fb_atomic *x, long long expected, int64_t value
 }
 #else
 FB_INLINE int64_t fb_atomic_peek(fb_atomic *x) { return __atomic_load_n(x, __ATOMIC_RELAXED); }
+FB_INLINE void fb_atomic_poke(fb_atomic *x, int64_t value) { __atomic_store_n(x, value, __ATOMIC_RELAXED); }
 FB_INLINE int64_t fb_atomic_load(fb_atomic *x) { return __atomic_load_n(x, __ATOMIC_SEQ_CST); }
 FB_INLINE int64_t fb_atomic_add(fb_atomic *x, int64_t step) {
     return __atomic_fetch_add(x, step, __ATOMIC_SEQ_CST);

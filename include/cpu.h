@@ -26,6 +26,7 @@ typedef struct {
     bool shifts_beat_tables;  /* shuffles take turns with FMAs, and shifts don't */
     bool decodes_beside_fmas; /* it has as many pipes again for that */
     bool fetches_ahead;       /* unaided, for stores and for loads from L3 */
+    bool bears_aligned_rows;  /* those that lie whole pages apart hardly crowd its L2 */
     bool has_distant_cores;   /* they may be on different dies, between which lines move slowly */
     int work_per_thread;      /* the multiply-adds that make one worth its seat */
     int l1_ways;              /* 0 if unknown */

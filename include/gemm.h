@@ -6,10 +6,11 @@
  *     slice   about a chunk of the group, or more if the tiles are few          (slice.c prepares it)
  *     tile    a few rows of the task by the slice; after the last, the epilogue (tiles.c, output.c)
  *
- * prefetch.c says what the tiles fetch meanwhile. Where plain_choice.c says so, plain.c takes their place,
- * and where doubled.c does, a single tile. spread.c and amx.c have groups and slices of their own, and
- * narrow*.c take matrices of a few columns instead of all this. So does few_rows.c for a few rows by a few
- * panels, and long_rows.c for many by one. None of these sizes but the chunk's affects the result's bits. */
+ * prefetch.c says what the tiles fetch meanwhile. Where plain_choice.c says so, plain.c and plain_prefetch.c
+ * take their place, and where doubled.c does, a single tile. spread.c and amx.c have groups and slices of
+ * their own, and narrow*.c take matrices of a few columns instead of all this. So does few_rows.c for a few
+ * rows by a few panels, and long_rows.c for many by one. None of these sizes but the chunk's affects the
+ * result's bits. */
 #ifndef FB_GEMM_H
 #define FB_GEMM_H
 
@@ -95,7 +96,7 @@ typedef struct {
     const fb_kernel_set *set;
     const fb_product *product;
     fb_gemm_scratch *scratch;
-    bool is_repeat; /* the last product had the same weights, so they are cached if they fit */
+    bool is_repeat; /* the weights were used so lately that they are cached, if they fit */
     bool takes_amx, pairs_in_tiles;
     int64_t slab_uses; /* about how many columns it will multiply by a slab that it loads */
     fb_slab slab;
@@ -339,6 +340,9 @@ void fb_aim_at_own_slice(const fb_worker *worker, const fb_slice *slice, int row
 void fb_spread_prefetch(const fb_worker *worker, const fb_slice *slice, int64_t row, int tiles,
                         fb_tile *tile);
 
+/* How many columns the plain kernel should take together: at most FB_MAX_GROUP panels, and at least a group.
+ */
+int fb_most_plain_columns(const fb_worker *worker);
 /* Sets what the plain kernel prefetches, and so whether it is lean. */
 void fb_aim_plain_prefetch(const fb_worker *worker, fb_plain *p);
 

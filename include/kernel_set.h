@@ -390,7 +390,7 @@ struct fb_kernel_set {
     /* The same for up to FB_MOST_RUN_QUADS, no blocks and rows that lie end to end, which it prefetches. */
     void (*multiply_quads_in_run)(fb_plain *p);
     void (*multiply_shuffled)(fb_plain *p); /* like that, for one panel; NULL without masks */
-    fb_plain_kernel *multiply_in_order;     /* for a K of 1 or 2; NULL except on x86 */
+    fb_plain_kernel *multiply_in_order;     /* for a K of 1 or 2 and no bias; NULL except on x86 */
     fb_plain_kernel *multiply_short_rows;   /* for a K of 1 to FB_MOST_HELD_DEPTH; NULL without masks */
     /* The plain kernel for one tile of three rows or more by FB_SPREAD_PANELS whole panels. It moves the
      * streams on. NULL unless the set's tiles are narrow, and it has been seen to gain. */

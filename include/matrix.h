@@ -14,6 +14,7 @@
 #define FB_MATRIX_H
 
 #include "allocate.h"
+#include "atomic.h"
 #include "formats.h"
 
 enum {
@@ -52,6 +53,8 @@ struct fb_matrix {
     bool has_nan, has_infinity;
 
     fb_region region; /* holds all of the above */
+
+    fb_atomic last_use; /* see recency.h; the only member that a product changes */
 };
 
 /* The stride for panels of this many bytes. Read side by side, panels that lie whole pages apart cost an

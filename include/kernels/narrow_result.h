@@ -12,26 +12,30 @@ FB_INLINE void store_first_16_bits(code_kind kind, const code_limits *limits, in
 }
 #endif
 
+/* One more panel, after those that go in twos. */
+FB_INLINE void narrow_panel(code_kind kind, const code_limits *limits, int cols, vec x, char *target) {
+#ifdef HAS_MASKS
+    store_first_16_bits(kind, limits, cols, x, target);
+#else
+    (void)cols;
+    store_16_bits(kind, limits, 1, &x, target);
+#endif
+}
+
 FB_INLINE void narrow_as(code_kind kind, code_limits limits, fb_rows floats, int rows, int cols, char *target,
                          ptrdiff_t stride) {
-    const ptrdiff_t whole = cols & -FB_PANEL;
-    for (int row = 0; whole && row < rows; row++) {
+    const ptrdiff_t in_twos = cols & -(2 * FB_PANEL);
+    for (int row = 0; in_twos && row < rows; row++) {
         const float *source = row_at(floats, row, 0);
-        ptrdiff_t col = 0;
-        for (; col + 2 * FB_PANEL <= whole; col += 2 * FB_PANEL) {
+        for (ptrdiff_t col = 0; col < in_twos; col += 2 * FB_PANEL) {
             const vec x[2] = {vec_load(source + col), vec_load(source + col + FB_PANEL)};
             store_16_bits(kind, &limits, 2, x, target + row * stride + 2 * col);
         }
-        if (col < whole) {
-            const vec x = vec_load(source + col);
-            store_16_bits(kind, &limits, 1, &x, target + row * stride + 2 * col);
-        }
     }
-#ifdef HAS_MASKS
-    for (int row = 0; whole < cols && row < rows; row++)
-        store_first_16_bits(kind, &limits, cols % FB_PANEL, vec_load(row_at(floats, row, 0) + whole),
-                            target + row * stride + 2 * whole);
-#endif
+    for (ptrdiff_t col = in_twos; col < cols; col += FB_PANEL)
+        for (int row = 0; row < rows; row++)
+            narrow_panel(kind, &limits, (int)fb_min(cols - col, FB_PANEL),
+                         vec_load(row_at(floats, row, 0) + col), target + row * stride + 2 * col);
 }
 
 static void narrow_result(fb_type type, fb_rows floats, int rows, int cols, char *target, ptrdiff_t stride) {

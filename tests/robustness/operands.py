@@ -1,5 +1,7 @@
 """Packed matrices whose products with small integers are exact, so that one wrong term shows."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -33,6 +35,14 @@ def exact_weights(rng, shape, kind):
     name, block = kind
     scale = None if block is None else rng.integers(1, 8, grid_shape(block, shape)).astype(np.float32) / 4
     return pack_codes(small_integers(rng, shape, name), scale, block)
+
+
+def as_cold(packed):
+    """Its next product takes the ways for weights in memory, and the one after those for cached ones."""
+    if packed.nbytes > 2 << 20:  # too large for L2, so any other product will do, and is quicker than a copy
+        np.ones(1) @ fb.pack(np.ones((1, 1)))
+        return packed
+    return pickle.loads(pickle.dumps(packed))
 
 
 class SharedProduct:

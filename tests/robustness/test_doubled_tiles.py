@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 import fbgemm_py as fb
 
+from operands import as_cold
 from placement import against_guard_page
 from reference import assert_same_bits, dtype_of, expand, grid_shape, small_integers, wide
 
@@ -16,10 +17,8 @@ each_decoder = pytest.mark.parametrize("name", ["float32", "bfloat16", "float8_e
 
 
 def multiply_cold(a, packed, **options):
-    """Weights count as cached only if the last product had them."""
-    fb.packed_gemm(np.ones(1), fb.pack(np.ones((1, 1))))
     options.setdefault("precision", "bfloat16" if packed.dtype.name == "bfloat16" else "float32")
-    return fb.packed_gemm(a, packed, **options)
+    return fb.packed_gemm(a, as_cold(packed), **options)
 
 
 @each_decoder

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import fbgemm_py as fb
 
-from operands import exact_weights
+from operands import as_cold, exact_weights
 from placement import against_guard_page
 from reference import dtype_of, small_integers, wide
 
@@ -39,14 +39,12 @@ def test_last_rows_of_a_panel_or_two_are_each_added_once(isa, rng, kind, precisi
 @each_kind
 @each_precision
 def test_a_tile_that_fetches_its_own_slice_is_taken_once(isa, rng, kind, precision):
-    """Each thread has one for each slab. Weights count as cold unless the last product had them."""
-    another = fb.pack(np.ones((1, 1)))
+    """Each thread has one for each slab."""
     for n, k in [(300, 200), (130, 4500)]:
         packed, weights = exact_weights(rng, (k, n), kind)
         a, bias = small_integers(rng, (50, k)), small_integers(rng, n)
         expected = wide(a) @ weights + bias
         for m, threads in itertools.product([7, 13, 18, 26, 50], [1, 3]):
-            np.ones(1) @ another
-            out = guarded_out(m, n)
-            fb.packed_gemm(a[:m], packed, bias=bias, out=out, precision=precision, threads=threads)
+            out, cold = guarded_out(m, n), as_cold(packed)
+            fb.packed_gemm(a[:m], cold, bias=bias, out=out, precision=precision, threads=threads)
             assert_array_equal(out, expected[:m], err_msg=f"{m}x{n}x{k}")

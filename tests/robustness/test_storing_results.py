@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 import fbgemm_py as fb
 
 from operands import POISON, exact_weights
-from reference import FP8, assert_same_bits, small_integers, wide
+from reference import FP8, assert_same_bits, assert_same_values, dtype_of, small_integers, wide
 from summation_order import product_in_order
 
 
@@ -83,3 +83,39 @@ def test_long_rows_of_a_tiny_k_fill_out_and_nothing_around_it(isa, rng, k):
         expected[1:-1, 1:-1] = wide(a) @ wide(b)
         fb.packed_gemm(a, fb.pack(b), out=frame[1:-1, 1:-1])
         assert_array_equal(frame, expected, err_msg=f"{m}x{n}")
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("kind", [("float32", None), ("float8_e4m3fn", (128, 24))], ids=str)
+def test_rows_that_are_stored_in_parts_get_each_column_once(isa, rng, kind, precision):
+    """On Zen 5, their width depends on K, and on the size and type of `out`."""
+    for m, n, k, out_type in [
+        (17, 1100, 5, "float32"),
+        (40, 1283, 3, "float16"),
+        (40, 1100, 8, "bfloat16"),
+        (2900, 777, 13, "float32"),
+        (3900, 1100, 2, "float32"),
+    ]:
+        packed, weights = exact_weights(rng, (k, n), kind)
+        a, bias = small_integers(rng, (m, k)), small_integers(rng, n)
+        frame = np.full((m, n + 1), 7, dtype_of(out_type))
+        fb.packed_gemm(a, packed, bias=bias, out=frame[:, :n], precision=precision)
+        expected = (a @ weights.astype(np.float32) + bias).astype(frame.dtype)
+        assert np.array_equal(frame[:, :n], expected), f"{m}x{n}x{k}"
+        assert (frame[:, n] == 7).all()
+
+
+@pytest.mark.parametrize("out_type", ["float16", "bfloat16"])
+@pytest.mark.parametrize("odd_value", [3 * 2.0**-133, np.nan], ids=["subnormal", "nan"])
+def test_each_panel_of_a_16_bit_result_is_rounded_in_full(isa, rng, out_type, odd_value):
+    """Panels go in twos, and then singly. The CPU's own rounding would alter the odd value."""
+    for n in (16, 17, 31, 32, 48, 61, 80):
+        packed, bias = fb.pack(np.zeros((3, n), np.float32)), rng.standard_normal(n, np.float32)
+        for col in range(n - 1, -1, -15):
+            row = bias.copy()
+            row[col] = odd_value
+            frame = np.full((5, n + 1), 7, dtype_of(out_type))
+            expected = frame.copy()
+            expected[:, :n] = row.astype(frame.dtype)
+            fb.packed_gemm(np.ones((5, 3), np.float32), packed, bias=row, out=frame[:, :n])
+            assert_same_values(frame, expected)

@@ -8,14 +8,13 @@ from numpy.testing import assert_array_equal
 
 import fbgemm_py as fb
 
-from operands import POISON, WEIGHT_KINDS, every_weight_kind, exact_weights, pack_codes
+from operands import POISON, WEIGHT_KINDS, as_cold, every_weight_kind, exact_weights, pack_codes
 from reference import EPS32, FP8, WIDE, assert_same_bits, bits, dtype_of, grid_shape, small_integers, wide
 
 ROWS = range(14)
 COLUMNS = [0, 1, 15, 16, 17, 32, 33, 63, 64, 65]
 DEPTHS = [0, 1, 2, 3, 4, 5, 31, 32, 33, 255, 256, 257]
 ALPHAS_AND_BETAS = list(itertools.product([0.0, 1.0, 0.7], [0.0, 1.0, 1.3]))
-ANOTHER_MATRIX = fb.pack(np.ones((1, 1), np.float32))
 
 
 def around(*sizes):
@@ -23,8 +22,8 @@ def around(*sizes):
 
 
 def check_inside_a_frame(a, packed, *expectation):
-    """Float32 weights take another way when the last product had them too."""
-    np.ones(1) @ ANOTHER_MATRIX
+    """Float32 weights take another way once they count as cached."""
+    packed = as_cold(packed)
     for _ in range(2 if packed.dtype == np.float32 else 1):
         check_once(a, packed, *expectation)
 
@@ -213,7 +212,7 @@ def test_few_rows_by_a_matrix_that_exceeds_l2(isa, rng, name):
     a = small_integers(rng, (8, 2100))
     product = wide(a) @ weights
     for m, precision in itertools.product(range(1, 9), ["float32", "bfloat16"]):
-        np.ones(1) @ ANOTHER_MATRIX
+        packed = as_cold(packed)
         assert_array_equal(fb.packed_gemm(a[:m], packed, precision=precision), product[:m])
 
 
@@ -225,7 +224,7 @@ def test_few_rows_by_many_short_panels_from_memory(isa, rng, name):
         columns = np.arange(n) % 101
         packed, product = fb.pack(b[:, columns]), (wide(a) @ wide(b))[:, columns]
         for m in (1, 2, 5, 6):
-            np.ones(1) @ ANOTHER_MATRIX
+            packed = as_cold(packed)
             assert np.array_equal(fb.packed_gemm(a[:m], packed, threads=1), product[:m]), f"{m}x{n}"
 
 
@@ -237,7 +236,7 @@ def test_float32_from_memory_fills_out_and_nothing_around_it(isa, rng, shape):
     product, bias = wide(a) @ weights, small_integers(rng, shape[1])
     for m in range(2, 14):
         check_inside_a_frame(a[:m], packed, product[:m], old[:m], *ALPHAS_AND_BETAS[3 + m % 6])
-        np.ones(1) @ ANOTHER_MATRIX
+        packed = as_cold(packed)
         result = fb.packed_gemm(a[:m], packed, bias=bias, activation="relu", threads=1 + m % 3)
         assert_array_equal(result, np.maximum(product[:m] + bias, 0), err_msg=f"{m=}")
 
@@ -349,7 +348,7 @@ def test_a_few_long_rows_are_padded_only_at_their_end(isa, rng, kind):
         a = np.full((24, k + 3), np.inf, np.float32)[:, :k]
         a[...] = small_integers(rng, a.shape)
         for m in (2, 7, 8, 11, 24):
-            np.ones(1) @ ANOTHER_MATRIX
+            packed = as_cold(packed)
             for state in ("cold", "cached"):
                 found = fb.packed_gemm(a[:m], packed, threads=1)
                 assert_array_equal(found, wide(a[:m]) @ weights, err_msg=f"{m}x{n}x{k}, {state}")
