@@ -30,11 +30,12 @@ static int64_t fewest_pairing_rows(const fb_matrix *b, bool is_repeat) {
     return FEWEST_WIDENING_ROWS / (b->n <= 3 * FB_PANEL ? 2 : 1); /* narrower tiles wait for their sums */
 }
 
-/* It has no halved tile, which on Zen 5 saves more than making pairs of short, cached rows costs. */
+/* The pairing kernel has no halved tile, which on Zen 5 saves more than making pairs of short, cached rows
+ * costs. */
 static bool is_better_halved(const fb_product *product) {
     const int64_t n = product->b->n, k = product->b->k;
     if (!fb_cpu.decodes_beside_fmas || n <= 2 * FB_PANEL || n > FB_GROUP * FB_PANEL ||
-        (n - 1) % FB_PANEL >= FB_PANEL / 2)
+        !fb_leaves_half_a_panel(n))
         return false;
     const bool is_plain = product->b->type == FB_BFLOAT16 || product->a.rows >= 2 * n;
     return is_plain && k <= (product->a.type == FB_FLOAT32 ? 200 : 768) &&

@@ -75,7 +75,7 @@ static bool is_small_and_ragged(const fb_matrix *b, int rows) {
 }
 
 static bool ends_in_half_a_panel(const fb_kernel_set *set, int64_t cols) {
-    return set->has_half_panels && (cols - 1) % FB_PANEL < FB_PANEL / 2;
+    return set->has_half_panels && fb_leaves_half_a_panel(cols);
 }
 
 /* Tiles multiply all of a last panel that is half empty. With few panels, that costs more than taking

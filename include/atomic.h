@@ -6,8 +6,8 @@
 
 typedef volatile long long fb_atomic;
 
-/* fb_atomic_add and fb_atomic_exchange return the old value. fb_atomic_peek orders nothing, and is for
- * spinning without taking the cache line from others. Nor does fb_atomic_poke, which is for hints. */
+/* fb_atomic_add and fb_atomic_exchange return the old value. fb_atomic_peek and fb_atomic_poke order nothing.
+ * They are for hints, and for spinning without taking the cache line from others. */
 #ifdef _MSC_VER
 #include <intrin.h>
 

@@ -211,10 +211,11 @@ FB_INLINE const fb_plain_kernels *fb_plain_kernels_of(const fb_worker *worker) {
     return worker->slab.is_dot ? &worker->set->plain_dots : &worker->set->plain;
 }
 
+FB_INLINE bool fb_leaves_half_a_panel(int64_t cols) { return (cols - 1) % FB_PANEL < FB_PANEL / 2; }
+
 /* Whether the last of so many columns can go to kernels/halved.h. */
 FB_INLINE bool fb_can_halve(const fb_worker *worker, int64_t cols) {
-    return (cols - 1) % FB_PANEL < FB_PANEL / 2 && fb_cpu.decodes_beside_fmas &&
-           worker->set->plain.multiply_halved &&
+    return fb_leaves_half_a_panel(cols) && fb_cpu.decodes_beside_fmas && worker->set->plain.multiply_halved &&
            fb_edge_columns(worker->set, cols) > (worker->slab.is_dot ? 2 : 1) * FB_PANEL;
 }
 

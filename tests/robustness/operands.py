@@ -23,6 +23,10 @@ WEIGHT_KINDS = [
 ]
 every_weight_kind = pytest.mark.parametrize("kind", WEIGHT_KINDS, ids=lambda kind: f"{kind[0]}-{kind[1]}")
 
+# Each size of weight, and fp8 with and without blocks.
+MAIN_KINDS = [("float32", None), ("bfloat16", None), ("float8_e4m3fn", "channel"), ("float8_e5m2", (32, 1))]
+each_main_kind = pytest.mark.parametrize("kind", MAIN_KINDS, ids=str)
+
 
 def pack_codes(codes, scale, block):
     """The packed matrix, and its weights in float64."""

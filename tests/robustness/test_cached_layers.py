@@ -5,15 +5,14 @@ from numpy.testing import assert_array_equal
 
 import fbgemm_py as fb
 
-from operands import as_cold, exact_weights
+from operands import as_cold, each_main_kind, exact_weights
 from placement import against_guard_page
 from reference import small_integers, wide
 
-KINDS = [("float32", None), ("bfloat16", None), ("float8_e4m3fn", "channel"), ("float8_e5m2", (32, 1))]
 SHAPES = [(12, 700), (24, 300), (36, 199), (80, 130), (144, 33), (520, 7)]
 
 
-@pytest.mark.parametrize("kind", KINDS, ids=str)
+@each_main_kind
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("input_type", ["float32", "bfloat16"])
 def test_layers_in_turn_are_exact_in_each_round(isa, rng, kind, precision, input_type):

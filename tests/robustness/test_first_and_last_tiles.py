@@ -8,12 +8,10 @@ from numpy.testing import assert_array_equal
 
 import fbgemm_py as fb
 
-from operands import as_cold, exact_weights
+from operands import as_cold, each_main_kind, exact_weights
 from placement import against_guard_page
 from reference import dtype_of, small_integers, wide
 
-KINDS = [("float32", None), ("bfloat16", None), ("float8_e4m3fn", "channel"), ("float8_e5m2", (32, 1))]
-each_kind = pytest.mark.parametrize("kind", KINDS, ids=str)
 each_precision = pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 
 
@@ -21,7 +19,7 @@ def guarded_out(m, n, dtype=np.float32):
     return against_guard_page(np.full((m, n), np.nan, dtype), "last", writable=True)
 
 
-@each_kind
+@each_main_kind
 @each_precision
 def test_last_rows_of_a_panel_or_two_are_each_added_once(isa, rng, kind, precision):
     """Seven have a tile of their own, and nine to eleven two that overlap. Later chunks add to their sums."""
@@ -36,7 +34,7 @@ def test_last_rows_of_a_panel_or_two_are_each_added_once(isa, rng, kind, precisi
             assert_array_equal(wide(out), wide(expected[-m:].astype(out.dtype)), err_msg=f"{m}x{n}x{k}")
 
 
-@each_kind
+@each_main_kind
 @each_precision
 def test_a_tile_that_fetches_its_own_slice_is_taken_once(isa, rng, kind, precision):
     """Each thread has one for each slab."""
