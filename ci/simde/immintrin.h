@@ -32,6 +32,12 @@ EMULATED __m512 emulated_cvtph_ps(__m256i x) {
         .floats;
 }
 
+/* Only to nearest. */
+EMULATED __m256i emulated_cvtps_ph(__m512 x) {
+    const zmm whole = {.floats = x};
+    return _mm256_setr_m128i(_mm256_cvtps_ph(whole.float_halves[0], 0), _mm256_cvtps_ph(whole.float_halves[1], 0));
+}
+
 EMULATED __m512i emulated_cvtepu8_epi32(__m128i x) {
     return (zmm){.integer_halves = {_mm256_cvtepu8_epi32(x), _mm256_cvtepu8_epi32(_mm_srli_si128(x, 8))}}
         .integers;
@@ -165,6 +171,7 @@ static __attribute__((noinline, unused)) uint16_t emulated_fpclass_ps_mask(__m51
 #undef _mm512_mask_loadu_epi16
 #undef _mm512_mask_storeu_epi16
 #undef _mm512_cvtph_ps
+#undef _mm512_cvtps_ph
 #undef _mm512_cvtepu8_epi32
 #undef _mm512_cvtepu16_epi32
 #undef _mm512_cvtepi16_epi32
@@ -182,6 +189,7 @@ static __attribute__((noinline, unused)) uint16_t emulated_fpclass_ps_mask(__m51
 #define _mm512_mask_loadu_epi16 emulated_mask_loadu_epi16
 #define _mm512_mask_storeu_epi16 emulated_wide_mask_storeu_epi16
 #define _mm512_cvtph_ps emulated_cvtph_ps
+#define _mm512_cvtps_ph(x, rounding) ((void)sizeof(char[(rounding) == 0 ? 1 : -1]), emulated_cvtps_ph(x))
 #define _mm512_cvtepu8_epi32 emulated_cvtepu8_epi32
 #define _mm512_cvtepu16_epi32 emulated_cvtepu16_epi32
 #define _mm512_cvtepi16_epi32 emulated_cvtepi16_epi32

@@ -76,6 +76,23 @@ FB_INLINE vec floats_to_codes(code_kind kind, bool may_be_nan, const code_limits
     return vec_or(code, sign);
 }
 
+/* The CPU rounds to float16 more quickly, but would keep a NaN's payload, and can't saturate. */
+FB_INLINE vec ready_for_float16(const code_limits *limits, vec x) {
+    const vec magnitude = vec_abs(x), bounded = vec_min_bits(magnitude, vec_splat_bits(limits->ceiling));
+    return vec_or(vec_if_greater_bits(magnitude, vec_splat_bits(FB_INFINITY_BITS), vec_splat_bits(FB_NAN_BITS), bounded),
+                  vec_and(x, vec_splat_bits(FB_SIGN_BIT)));
+}
+
+FB_INLINE void store_codes(code_kind kind, const code_limits *limits, vec x, char *target) {
+#ifdef ROUNDS_TO_FLOAT16
+    if (kind == AS_FLOAT16) {
+        vec_store_float16(target, ready_for_float16(limits, x));
+        return;
+    }
+#endif
+    store_lanes(kind_size(kind), target, FB_PANEL, floats_to_codes(kind, true, limits, x));
+}
+
 /* One or two vectors, to float16 or bfloat16. */
 FB_INLINE void store_16_bits(code_kind kind, const code_limits *limits, int count, const vec x[],
                              char *target) {
@@ -85,9 +102,9 @@ FB_INLINE void store_16_bits(code_kind kind, const code_limits *limits, int coun
         return;
     }
 #endif
-    vec_store_u16(target, floats_to_codes(kind, true, limits, x[0]));
+    store_codes(kind, limits, x[0], target);
     if (count == 2)
-        vec_store_u16(target + 2 * FB_PANEL, floats_to_codes(kind, true, limits, x[1]));
+        store_codes(kind, limits, x[1], target + 2 * FB_PANEL);
 }
 
 FB_INLINE vec codes_to_floats(code_kind kind, const code_limits *limits, vec code) {

@@ -25,9 +25,11 @@ FB_INLINE void decode_as(code_kind kind, code_limits limits, const char *source,
 
 FB_INLINE void encode_lanes(code_kind kind, const code_limits *limits, const char *floats, int64_t first,
                             int64_t count, uintptr_t ahead, char *target) {
+    char padded[sizeof(vec)], *codes = target + kind_size(kind) * first;
     prefetch((uintptr_t)(floats + 4 * first) + ahead);
-    store_lanes(kind_size(kind), target + kind_size(kind) * first, count,
-                floats_to_codes(kind, true, limits, load_lanes(4, floats + 4 * first, count)));
+    store_codes(kind, limits, load_lanes(4, floats + 4 * first, count), count < 16 ? padded : codes);
+    if (count < 16)
+        memcpy(codes, padded, (size_t)(count * kind_size(kind)));
 }
 
 /* Returns how many it took. It stops at a stretch that has a NaN or a huge value. */

@@ -8,7 +8,10 @@ FB_INLINE void store_first_16_bits(code_kind kind, const code_limits *limits, in
         return;
     }
 #endif
-    vec_store_first_u16(target, cols, floats_to_codes(kind, true, limits, x));
+    if (kind == AS_FLOAT16)
+        vec_store_first_float16(target, cols, ready_for_float16(limits, x));
+    else
+        vec_store_first_u16(target, cols, floats_to_codes(kind, true, limits, x));
 }
 #endif
 

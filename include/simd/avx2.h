@@ -241,6 +241,11 @@ FB_PRIMITIVE vec vec_load_float16(const void *p) {
     return join(_mm256_cvtph_ps(load_16_bytes(p)), _mm256_cvtph_ps(load_16_bytes((const char *)p + 16)));
 }
 
+FB_PRIMITIVE void vec_store_float16(void *p, vec x) {
+    _mm_storeu_si128((__m128i *)p, _mm256_cvtps_ph(x.low, _MM_FROUND_TO_NEAREST_INT));
+    _mm_storeu_si128((__m128i *)p + 1, _mm256_cvtps_ph(x.high, _MM_FROUND_TO_NEAREST_INT));
+}
+
 /* For the shift decoders: each lane, masked, as the upper half of a float. Putting the even lanes first needs
  * no shuffle, and vec_in_lane_order undoes it on the sums. */
 FB_PRIMITIVE vec halves_to_upper_bits(halves h, uint16_t mask) {

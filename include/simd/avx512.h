@@ -158,6 +158,11 @@ FB_PRIMITIVE vec vec_second_quad(vec x) { return _mm512_shuffle_f32x4(x, x, 0x55
 FB_PRIMITIVE vec vec_upper_half(vec x) { return _mm512_shuffle_f32x4(x, x, 0xee); }
 
 FB_PRIMITIVE vec vec_load_float16(const void *p) { return _mm512_cvtph_ps(load_32_bytes(p)); }
+FB_PRIMITIVE __m256i as_float16(vec x) { return _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
+FB_PRIMITIVE void vec_store_float16(void *p, vec x) { _mm256_storeu_si256((__m256i *)p, as_float16(x)); }
+FB_PRIMITIVE void vec_store_first_float16(void *p, int count, vec x) {
+    _mm512_mask_storeu_epi16(p, (1u << count) - 1, _mm512_castsi256_si512(as_float16(x)));
+}
 
 typedef __m512i halves;
 

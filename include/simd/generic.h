@@ -96,6 +96,7 @@ FB_INLINE vec halves_to_floats(halves h) {
     return r;
 }
 
+/* An ISA that defines ROUNDS_TO_FLOAT16 also has the reverse, vec_store_float16, with ties to even. */
 FB_INLINE vec vec_load_float16(const void *p) { return halves_to_floats(halves_load(p)); }
 
 FB_INLINE float sum_of_lanes(vec x) {

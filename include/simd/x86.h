@@ -8,6 +8,7 @@
 
 #define TRANSPOSE_SIZE 8
 #define STAGES_HALVES
+#define ROUNDS_TO_FLOAT16
 #define MULTIPLIES_BYTES true /* halves_high_byte_signed is then one instruction, and no shift */
 
 /* GCC 12 repeats a plain load for each of two or three FMAs that use it, which costs up to half the speed. */
