@@ -132,6 +132,15 @@ static int store_overrunning(const fb_worker *worker, fb_plain *p) {
     return rows;
 }
 
+static void store_in_parts(const fb_worker *worker, const fb_slice *s, fb_plain *p) {
+    int64_t row = worker->slab.window.row + store_overrunning(worker, p);
+    for (int rows; p->rows > 0; fb_skip_rows(p, rows), row += rows) {
+        fb_plain part = *p;
+        part.rows = rows = (int)fb_min(p->rows, MOST_ROWS_AT_ONCE);
+        store_ragged(worker, part, row, s->panel);
+    }
+}
+
 /* The epilogue then takes several rows with each vector. */
 static void finish_densely(const fb_worker *worker, fb_plain *p) {
     float *sums = worker->scratch->segment_sums;
@@ -160,6 +169,35 @@ static void start_from_bias(const fb_worker *worker, const fb_slice *s, fb_plain
                                   .bias = fb_load_bias(worker, s->panel, s->panels),
                                   .alpha = 1};
     worker->set->finish(&addition, 1, s->panels);
+}
+
+/* Moves `s` and `p` on past the panels that it takes, if any. */
+static void finish_in_tiles(const fb_worker *worker, fb_slice *s, fb_plain *p) {
+    fb_plain part = *p;
+    part.sums = part.result;
+    part.has_relu = worker->product->activation == FB_RELU;
+    part.has_bias = worker->product->bias.data != NULL;
+    if (part.has_bias)
+        part.addend.data = (float *)fb_load_bias(worker, s->panel, s->panels);
+    const int panels = fb_plain_kernels_of(worker)->multiply_and_finish(&part);
+    fb_skip_panels(p, panels);
+    p->is_far = p->is_far && !panels;
+    s->panel += panels;
+    s->panels -= panels;
+}
+
+static void finish_in_parts(const fb_worker *worker, const fb_slice *s, fb_plain *p) {
+    const fb_columns columns = fb_columns_with_bias(worker, s->panel, s->panels);
+    const fb_rows sums = {worker->scratch->segment_sums, s->panels * FB_PANEL};
+    const int most_rows = rows_at_once(worker, s);
+    int64_t row = worker->slab.window.row;
+    for (int rows; p->rows > 0; fb_skip_rows(p, rows), row += rows) {
+        fb_plain part = *p;
+        part.rows = rows = (int)fb_min(p->rows, most_rows);
+        part.sums = sums;
+        multiply(worker, &part);
+        fb_finish_tile(worker, sums, &columns, row, rows);
+    }
 }
 
 /* Such a tile is slower to round, and has no others with which to share its rows' addresses. */
@@ -215,6 +253,7 @@ FB_INLINE fb_plain describe_slice(const fb_worker *worker, const fb_slice *s, co
         .block = has_blocks ? tile->segments[1].steps * step : 0,
         .is_first = !s->k,
         .has_bias = false,
+        .has_relu = false,
         .is_bare = !s->k && tile->scales.data == fb_no_scales.data,
         .prefetches_result = false,
         .swept_rows = 0,
@@ -271,22 +310,13 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
         return;
     }
 
-    const int most_rows = stores_result ? MOST_ROWS_AT_ONCE : rows_at_once(worker, s);
-    const fb_columns columns = {s->panel, s->panels,
-                                stores_result ? NULL : fb_load_bias(worker, s->panel, s->panels)};
-    int64_t row = worker->slab.window.row;
-    if (stores_result)
-        row += store_overrunning(worker, &rest);
-    const fb_rows sums = {worker->scratch->segment_sums, s->panels * FB_PANEL};
-    for (int rows; rest.rows > 0; fb_skip_rows(&rest, rows), row += rows) {
-        fb_plain part = rest;
-        part.rows = rows = (int)fb_min(rest.rows, most_rows);
-        if (stores_result) {
-            store_ragged(worker, part, row, s->panel);
-        } else {
-            part.sums = sums;
-            multiply(worker, &part);
-            fb_finish_tile(worker, sums, &columns, row, rows);
-        }
+    if (stores_result) {
+        store_in_parts(worker, s, &rest);
+        return;
     }
+    fb_slice left = *s;
+    if (rest.is_lean && !rest.block && fb_finishes_in_tiles(worker))
+        finish_in_tiles(worker, &left, &rest);
+    if (left.panels)
+        finish_in_parts(worker, &left, &rest);
 }

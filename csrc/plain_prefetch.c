@@ -42,10 +42,11 @@ static bool result_needs_prefetches(const fb_view *out) {
 }
 
 /* No sweep goes on during an epilogue, which a K of a few waits for. */
-static bool can_sweep(const fb_product *product) {
+static bool can_sweep(const fb_worker *worker) {
+    const fb_product *product = worker->product;
     const int64_t k = product->b->k;
     return fb_cpu.fetches_ahead && k <= MOST_SWEPT_DEPTH && fb_view_has_float_rows(&product->out) &&
-           (k >= FB_STEP || fb_has_at_most_a_bias(product));
+           (k >= FB_STEP || fb_has_at_most_a_bias(product) || fb_finishes_in_tiles(worker));
 }
 
 /* Parts of long rows gain less than whole ones. */
@@ -77,7 +78,7 @@ int fb_most_plain_columns(const fb_worker *worker) {
     const int64_t n = product->b->n, most = FB_MAX_GROUP * FB_PANEL;
     if (n <= most / 4 || !fb_cpu.fetches_ahead)
         return (int)most;
-    const bool is_cut = is_worth_sweeping(&product->out) && can_sweep(product)
+    const bool is_cut = is_worth_sweeping(&product->out) && can_sweep(worker)
                             ? n > most || n * operands_of(worker) > L1_FLOATS * 2 / 3
                             : n > most && crowds_shallow_loops(worker);
     return (int)(is_cut ? fb_min(columns_in_l1(worker), most) : most);
@@ -87,7 +88,7 @@ int fb_most_plain_columns(const fb_worker *worker) {
  * instructions even then. */
 static bool sweeping_pays(const fb_worker *worker, const fb_plain *p) {
     const fb_view *out = &worker->product->out;
-    if (!can_sweep(worker->product) || p->cols < FB_GROUP * FB_PANEL)
+    if (!can_sweep(worker) || p->cols < FB_GROUP * FB_PANEL)
         return false;
     const bool is_cheap = p->cols == out->cols && p->cols <= columns_in_l1(worker) && !worker->slab.is_dot;
     return is_cheap ? exceeds_l2(out, 1) : is_worth_sweeping(out);

@@ -393,9 +393,23 @@ FB_INLINE int fb_columns_in(const fb_product *product, int64_t panel, int panels
     return (int)fb_min(panels * FB_PANEL, product->b->n - panel * FB_PANEL);
 }
 
+FB_INLINE bool fb_has_at_most_bias_and(const fb_product *product, fb_activation activation) {
+    return product->alpha == 1 && product->beta == 0 &&
+           (product->activation == FB_IDENTITY || product->activation == activation) && !product->b->has_nan;
+}
+
 FB_INLINE bool fb_has_at_most_a_bias(const fb_product *product) {
-    return product->alpha == 1 && product->beta == 0 && product->activation == FB_IDENTITY &&
-           !product->b->has_nan;
+    return fb_has_at_most_bias_and(product, FB_IDENTITY);
+}
+
+/* Whether lean tiles should apply the epilogue in their registers. The columns that they leave take a pass of
+ * their own, which a lone group of a tiny K does not make up for. */
+FB_INLINE bool fb_finishes_in_tiles(const fb_worker *worker) {
+    const fb_product *product = worker->product;
+    const int64_t n = product->b->n, group = FB_GROUP * FB_PANEL;
+    return fb_has_at_most_bias_and(product, FB_RELU) && fb_view_has_float_rows(&product->out) &&
+           fb_plain_kernels_of(worker)->multiply_and_finish && !worker->slab.lacks_pairs &&
+           (n == group || n >= (product->b->k < 2 * FB_STEP ? 2 : 1) * group);
 }
 
 /* Whether the sums are the result as they are. */

@@ -225,6 +225,7 @@ typedef struct {
     bool is_first; /* all rows have the same addend */
     bool has_bias; /* it is a bias, and the scales are ones; otherwise it is zeros */
     bool is_bare;  /* it is zeros, and the scales are ones */
+    bool has_relu; /* only for multiply_and_finish */
     bool prefetches_result;
     int swept_rows; /* unless it is 0, tiles may instead prefetch the result so many rows on, in order */
     bool is_far;    /* `a` is not in L2, so each tile prefetches the rows of a later one */
@@ -248,6 +249,9 @@ typedef struct {
     /* Either of those for one to three panels, or with pairs at least two, and up to half of another. It
      * moves `p` on to the rows that are left. NULL without masks. */
     void (*multiply_halved)(fb_plain *p);
+    /* For a lean slice without blocks: sums = fma(chain, scales, 0) + addend, and then any relu. Here a bias
+     * may go with any scales. It returns how many of the first panels it took. NULL without masks. */
+    int (*multiply_and_finish)(const fb_plain *p);
 } fb_plain_kernels;
 
 FB_INLINE void fb_skip_rows(fb_plain *p, int rows) {

@@ -35,7 +35,8 @@ EMULATED __m512 emulated_cvtph_ps(__m256i x) {
 /* Only to nearest. */
 EMULATED __m256i emulated_cvtps_ph(__m512 x) {
     const zmm whole = {.floats = x};
-    return _mm256_setr_m128i(_mm256_cvtps_ph(whole.float_halves[0], 0), _mm256_cvtps_ph(whole.float_halves[1], 0));
+    return _mm256_setr_m128i(_mm256_cvtps_ph(whole.float_halves[0], 0),
+                             _mm256_cvtps_ph(whole.float_halves[1], 0));
 }
 
 EMULATED __m512i emulated_cvtepu8_epi32(__m128i x) {

@@ -49,10 +49,7 @@ FB_INLINE vec magnitude_up_to(vec x, float limit) {
     return vec_if_greater_bits(t, vec_splat(limit), vec_splat(0), t);
 }
 
-/* As integers, the negative numbers are at most -infinity, and the negative NaNs are above it. */
-FB_INLINE vec relu(vec x) {
-    return vec_if_greater_bits(x, vec_splat_bits(FB_SIGN_BIT | FB_INFINITY_BITS), x, vec_splat(0));
-}
+FB_INLINE vec relu(vec x) { return relu_if(true, x); }
 
 /* -2 * sqrt(2 / pi) * (t + 0.044715 * t^3) / ln 2 */
 FB_INLINE vec tanh_exponent(vec t) {

@@ -234,9 +234,9 @@ SHIFT_KERNELS(E5_SHIFT)
 #endif
 
 #if defined(HAS_MASKS)
-#define PLAIN_KERNELS {multiply_plain, multiply_plain_blocks, multiply_halved}
+#define PLAIN_KERNELS {multiply_plain, multiply_plain_blocks, multiply_halved, multiply_and_finish}
 #else
-#define PLAIN_KERNELS {multiply_plain, multiply_plain_blocks, NULL}
+#define PLAIN_KERNELS {multiply_plain, multiply_plain_blocks, NULL, NULL}
 #endif
 
 const fb_kernel_set SET = {

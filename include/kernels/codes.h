@@ -79,7 +79,8 @@ FB_INLINE vec floats_to_codes(code_kind kind, bool may_be_nan, const code_limits
 /* The CPU rounds to float16 more quickly, but would keep a NaN's payload, and can't saturate. */
 FB_INLINE vec ready_for_float16(const code_limits *limits, vec x) {
     const vec magnitude = vec_abs(x), bounded = vec_min_bits(magnitude, vec_splat_bits(limits->ceiling));
-    return vec_or(vec_if_greater_bits(magnitude, vec_splat_bits(FB_INFINITY_BITS), vec_splat_bits(FB_NAN_BITS), bounded),
+    return vec_or(vec_if_greater_bits(magnitude, vec_splat_bits(FB_INFINITY_BITS),
+                                      vec_splat_bits(FB_NAN_BITS), bounded),
                   vec_and(x, vec_splat_bits(FB_SIGN_BIT)));
 }
 

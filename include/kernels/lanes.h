@@ -6,6 +6,13 @@
 
 FB_INLINE vec vec_abs(vec x) { return vec_and(x, vec_splat_bits(~FB_SIGN_BIT)); }
 
+/* As integers, the negative numbers are at most -infinity, and the negative NaNs are above it. Only -0 is at
+ * most -0, so leaving relu out takes no branch. */
+FB_INLINE vec relu_if(bool is_wanted, vec x) {
+    return vec_if_greater_bits(x, vec_splat_bits(is_wanted ? FB_SIGN_BIT | FB_INFINITY_BITS : FB_SIGN_BIT), x,
+                               vec_splat_bits(is_wanted ? 0 : FB_SIGN_BIT));
+}
+
 /* For a vector that goes into several FMAs, if it `is_shared`. */
 FB_INLINE vec load_operand(bool is_shared, const void *source) {
 #ifdef HAS_LOAD_ONCE

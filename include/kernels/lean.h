@@ -7,25 +7,31 @@ enum {
     FEWEST_SWEEP_TURNS = MOST_TILE_SUMS / SWEPT_LINES, /* of a tile; it has one for each k */
 };
 
-/* What all rows of a tile share: sum = fma(chain, scale, addend). */
+/* What a tile makes of its chains. One that only adds takes no FMA's turn on Zen. */
+typedef enum { ONLY_ADDS, SCALES_AND_ADDS, FINISHES } lean_ending;
+
+/* What all rows of a tile share. */
 typedef struct {
     tile_row scales, addends;
-    bool has_scales; /* without them, a sum takes no FMA's turn on Zen */
+    lean_ending ending;
+    bool has_relu;
     fb_rows to;
     fb_rounded_rows rounded;
 } lean_folding;
 
-FB_INLINE vec lean_sum(bool has_scales, vec chain, vec scale, vec addend) {
-    return has_scales ? vec_fma(chain, scale, addend) : vec_add(chain, addend);
+FB_INLINE vec lean_sum(const lean_folding *f, vec chain, vec scale, vec addend) {
+    if (f->ending == FINISHES)
+        return relu_if(f->has_relu, vec_add(vec_fma(chain, scale, vec_splat(0)), addend));
+    return f->ending == ONLY_ADDS ? vec_add(chain, addend) : vec_fma(chain, scale, addend);
 }
 
 /* Stores a row and moves on to the next, in `rounded` if it `rounds`. */
 FB_INLINE void lean_store(bool rounds, int panels, const tile_row *c, lean_folding *f) {
     tile_row sums;
-    sums.p0 = lean_sum(f->has_scales, c->p0, f->scales.p0, f->addends.p0);
-    sums.p1 = lean_sum(f->has_scales, c->p1, f->scales.p1, f->addends.p1);
-    sums.p2 = lean_sum(f->has_scales, c->p2, f->scales.p2, f->addends.p2);
-    sums.p3 = lean_sum(f->has_scales, c->p3, f->scales.p3, f->addends.p3);
+    sums.p0 = lean_sum(f, c->p0, f->scales.p0, f->addends.p0);
+    sums.p1 = lean_sum(f, c->p1, f->scales.p1, f->addends.p1);
+    sums.p2 = lean_sum(f, c->p2, f->scales.p2, f->addends.p2);
+    sums.p3 = lean_sum(f, c->p3, f->scales.p3, f->addends.p3);
     if (rounds) {
         store_rounded(&f->rounded, 0, sums.p0, sums.p1);
         if (panels > 2)
@@ -51,7 +57,7 @@ FB_INLINE void lean_fold(bool rounds, int rows, int panels, const tile_sums *c, 
 /* clang-format on */
 
 /* If `is_far`, the tiles prefetch the rows below between them, a few bytes for each k. `s` may be NULL. */
-FB_INLINE void lean_rows(bool is_far, sweep *s, bool has_scales, int rows, int first_row, int panels,
+FB_INLINE void lean_rows(bool is_far, sweep *s, lean_ending ending, int rows, int first_row, int panels,
                          const fb_plain *p) {
     const int width = TILE_PANELS(rows);
     const float *a = p->a + first_row * p->a_stride, *end = a + p->depth;
@@ -79,10 +85,11 @@ FB_INLINE void lean_rows(bool is_far, sweep *s, bool has_scales, int rows, int f
             add_dense_operand(PLAIN_DECODER, rows, width, &at, &c);
         } while (at.a != end);
         lean_folding f;
-        f.has_scales = has_scales;
+        f.ending = ending;
+        f.has_relu = p->has_relu;
         row_load(width, scales, p->scales.panel_stride, &f.scales);
         row_load(width, addends, FB_PANEL, &f.addends);
-        if (is_dot(PLAIN_DECODER) && p->rounded.is_spoiled) {
+        if (is_dot(PLAIN_DECODER) && ending != FINISHES && p->rounded.is_spoiled) {
             f.rounded = p->rounded;
             f.rounded.address += first_row * f.rounded.stride + 2 * FB_PANEL * panel;
             lean_fold(true, rows, width, &c, &f);
@@ -97,61 +104,72 @@ FB_INLINE void lean_rows(bool is_far, sweep *s, bool has_scales, int rows, int f
     }
 }
 
-FB_INLINE void near_lean_rows(bool has_scales, const fb_plain *p, int panels) {
+FB_INLINE void near_lean_rows(lean_ending ending, const fb_plain *p, int panels) {
     for (int row = 0, rows; row < p->rows; row += rows) {
         const int left = p->rows - row;
         rows = left <= SLIM_TILE_ROWS ? left : left < 2 * TILE_ROWS ? (left + 1) / 2 : TILE_ROWS;
         /* clang-format off */
         switch (rows) {
-        case 4: lean_rows(false, NULL, has_scales, 4, row, panels, p); break;
-        case 5: lean_rows(false, NULL, has_scales, 5, row, panels, p); break;
-        case 6: lean_rows(false, NULL, has_scales, 6, row, panels, p); break;
-        case 7: lean_rows(false, NULL, has_scales, 7, row, panels, p); break;
-        default: lean_rows(false, NULL, has_scales, 8, row, panels, p); break;
+        case 4: lean_rows(false, NULL, ending, 4, row, panels, p); break;
+        case 5: lean_rows(false, NULL, ending, 5, row, panels, p); break;
+        case 6: lean_rows(false, NULL, ending, 6, row, panels, p); break;
+        case 7: lean_rows(false, NULL, ending, 7, row, panels, p); break;
+        default: lean_rows(false, NULL, ending, 8, row, panels, p); break;
         }
         /* clang-format on */
     }
 }
 
-/* These four take so many of the first panels. Inlined, they would share the registers with other tiles. */
-static FB_NEVER_INLINE void multiply_lean(const fb_plain *p, int panels) { near_lean_rows(false, p, panels); }
-
-static FB_NEVER_INLINE void multiply_lean_and_scale(const fb_plain *p, int panels) {
-    near_lean_rows(true, p, panels);
-}
-
 /* In these two, the last tile overlaps the one before it, whose sums it stores again. */
-static FB_NEVER_INLINE void multiply_lean_and_far(const fb_plain *p, int panels) {
+FB_INLINE void far_lean_rows(lean_ending ending, const fb_plain *p, int panels) {
     for (int row = 0; row < p->rows; row += TILE_ROWS)
-        lean_rows(true, NULL, true, TILE_ROWS, (int)fb_min(row, p->rows - TILE_ROWS), panels, p);
+        lean_rows(true, NULL, ending, TILE_ROWS, (int)fb_min(row, p->rows - TILE_ROWS), panels, p);
 }
 
-static FB_NEVER_INLINE void multiply_lean_and_sweep(const fb_plain *p, int panels) {
+FB_INLINE void swept_lean_rows(lean_ending ending, const fb_plain *p, int panels) {
     sweep s =
         plan_sweep(p, TILE_ROWS, panels / TILE_PANELS(TILE_ROWS) * (int)fb_max(p->depth, FEWEST_SWEEP_TURNS));
     for (int row = 0; row < p->rows; row += TILE_ROWS) {
-        const int first_row = (int)fb_min(row, p->rows - TILE_ROWS);
         start_sweep(p, row, &s);
-        if (p->is_bare || p->has_bias)
-            lean_rows(false, &s, false, TILE_ROWS, first_row, panels, p);
-        else
-            lean_rows(false, &s, true, TILE_ROWS, first_row, panels, p);
+        lean_rows(false, &s, ending, TILE_ROWS, (int)fb_min(row, p->rows - TILE_ROWS), panels, p);
     }
+}
+
+/* Each takes so many of the first panels. Inlined, it would share the registers with other tiles. */
+#define LEAN_KERNEL(name, rows_of, ending)                                                                   \
+    static FB_NEVER_INLINE void name(const fb_plain *p, int panels) { rows_of(ending, p, panels); }
+
+LEAN_KERNEL(add_near, near_lean_rows, ONLY_ADDS)
+LEAN_KERNEL(add_swept, swept_lean_rows, ONLY_ADDS)
+LEAN_KERNEL(scale_near, near_lean_rows, SCALES_AND_ADDS)
+LEAN_KERNEL(scale_swept, swept_lean_rows, SCALES_AND_ADDS)
+LEAN_KERNEL(scale_far, far_lean_rows, SCALES_AND_ADDS)
+LEAN_KERNEL(finish_near, near_lean_rows, FINISHES)
+LEAN_KERNEL(finish_swept, swept_lean_rows, FINISHES)
+LEAN_KERNEL(finish_far, far_lean_rows, FINISHES)
+
+/* Returns how many of the first panels it took. */
+FB_INLINE int multiply_lean(bool finishes, const fb_plain *p) {
+    const int panels = p->cols / FB_PANEL & -TILE_PANELS(TILE_ROWS);
+    if (!panels || p->rows < (p->is_far ? TILE_ROWS : FEWEST_LEAN_ROWS))
+        return 0;
+    const bool only_adds = p->is_bare || p->has_bias;
+    if (p->is_far)
+        (finishes ? finish_far : scale_far)(p, panels);
+    else if (p->swept_rows && p->rows >= TILE_ROWS)
+        (finishes ? finish_swept : only_adds ? add_swept : scale_swept)(p, panels);
+    else
+        (finishes ? finish_near : only_adds ? add_near : scale_near)(p, panels);
+    return panels;
 }
 
 /* Moves `p` on past the panels that it takes, if any. */
 FB_INLINE void take_lean_tiles(const fb_plain *plain, fb_plain *p) {
-    const int panels = p->cols / FB_PANEL & -TILE_PANELS(TILE_ROWS);
-    if (!panels || p->rows < (p->is_far ? TILE_ROWS : FEWEST_LEAN_ROWS))
-        return;
-    if (p->is_far)
-        multiply_lean_and_far(plain, panels);
-    else if (p->swept_rows && p->rows >= TILE_ROWS)
-        multiply_lean_and_sweep(plain, panels);
-    else if (p->is_bare || p->has_bias)
-        multiply_lean(plain, panels);
-    else
-        multiply_lean_and_scale(plain, panels);
-    fb_skip_panels(p, panels);
-    p->is_far = false;
+    const int panels = multiply_lean(false, plain);
+    if (panels) {
+        fb_skip_panels(p, panels);
+        p->is_far = false;
+    }
 }
+
+static int multiply_and_finish(const fb_plain *p) { return multiply_lean(true, p); }
