@@ -1,101 +1,10 @@
-/* Slices for the plain kernel, which suits a small K or N. */
+/* Slices for the plain kernel, which suits a small K or N, and the ways from its sums to `out`. */
 #include "cpu.h"
 #include "gemm.h"
 
-enum { MOST_ROWS_AT_ONCE = 96, LEAST_HALVED_DEPTH = 20, LEAST_DEPTH_OF_FIVE = 96 };
+enum { MOST_ROWS_AT_ONCE = 96 };
 
 typedef char dense_rows_fit[(FB_MAX_TINY_BLOCK_ROWS + 1) * FB_PANEL / 2 <= FB_TILE_FLOATS ? 1 : -1];
-
-FB_INLINE void multiply_panels(const fb_plain_kernels *kernels, const fb_plain *p) {
-    (p->block ? kernels->multiply_blocks : kernels->multiply)(p);
-}
-
-/* Takes so many last columns by a kernel of their own, and the others as usual. */
-static void multiply_with_edge(const fb_plain_kernels *kernels, void (*multiply_edge)(fb_plain *),
-                               int edge_cols, fb_plain *p) {
-    const int whole_cols = p->cols - edge_cols;
-    if (whole_cols) {
-        p->cols = whole_cols;
-        multiply_panels(kernels, p);
-        p->cols += edge_cols;
-        p->is_far = false;
-        fb_skip_panels(p, whole_cols / FB_PANEL);
-    }
-    if (edge_cols)
-        multiply_edge(p);
-    if (edge_cols && p->rows)
-        multiply_panels(kernels, p);
-}
-
-/* See kernels/halved.h, which must make up for one more call and for its slower end. Two panels have only its
- * tall tile, and save less, as do three for the dot instructions. */
-FB_INLINE bool suits_halved_edge(const fb_worker *worker, const fb_plain *p) {
-    if (p->depth < LEAST_HALVED_DEPTH || !fb_can_halve(worker, p->cols))
-        return false;
-    if (worker->slab.is_dot)
-        return p->rows * p->depth >= 6 * FB_CHUNK;
-    if (fb_edge_columns(worker->set, p->cols) < 2 * FB_PANEL)
-        return p->rows * p->depth >= 10 * FB_CHUNK;
-    return (p->rows == 4 || p->rows > 5) && p->rows * p->depth >= FB_CHUNK;
-}
-
-FB_INLINE bool suits_shuffled_edge(const fb_worker *worker, const fb_plain *p) {
-    return p->rows >= 2 * FB_SHUFFLED_TILE_ROWS && fb_edge_columns(worker->set, p->cols - 1) < FB_PANEL &&
-           !worker->slab.is_dot && fb_suits_shuffling(worker->set, worker->product);
-}
-
-/* See kernels/in_order.h. Each line loads its own weights, which pays only for long rows or a large result,
- * least for narrow sets, and not if it would load a bias too. A large result's long rows are better swept. */
-FB_INLINE bool suits_storing_in_order(const fb_worker *worker, const fb_plain *p) {
-    const fb_matrix *b = worker->product->b;
-    if ((b->k != 1 && b->k != 2) || p->rows < worker->set->tile_rows || worker->slab.is_dot || p->has_bias ||
-        !fb_cpu.fetches_ahead || !worker->set->multiply_in_order)
-        return false;
-    if (!fb_has_wide_tiles(worker->set))
-        return b->k == 1 && b->n >= 256 && b->n <= FB_MAX_GROUP * FB_PANEL;
-    return p->swept_rows ? b->n < 384 : b->n >= 256;
-}
-
-/* See kernels/short_rows.h. With a K of 2 or 3, a few passes over a cached result pay too, unless its rows
- * crowd the caches. */
-FB_INLINE bool suits_short_rows(const fb_worker *worker, const fb_plain *p) {
-    const int64_t k = worker->product->b->k;
-    if (k > FB_MOST_HELD_DEPTH || !k || p->rows < 2 || p->cols <= FB_PANEL || worker->slab.is_dot ||
-        !fb_cpu.fetches_ahead || !worker->set->multiply_short_rows)
-        return false;
-    const int passes = (k == 2 || k == 3) && p->rows >= 32 && !p->swept_rows && p->cols % 256 ? 3 : 1;
-    return p->cols <= passes * fb_held_panels((int)k) * FB_PANEL;
-}
-
-/* Zen 5's memory serves one stream better than many short ones. A lone column has a quicker tile. */
-FB_INLINE bool suits_quads_in_run(const fb_plain *p) {
-    return p->is_far && fb_cpu.likes_l1_prefetches && p->a_stride == p->depth && !p->block && p->cols > 1 &&
-           p->cols <= 4 * FB_MOST_RUN_QUADS;
-}
-
-/* It may use `p` up. A task that ends or starts in mid-group can have an edge too wide for quads. */
-static void multiply(const fb_worker *worker, fb_plain *p) {
-    const fb_kernel_set *set = worker->set;
-    const fb_plain_kernels *kernels = fb_plain_kernels_of(worker);
-    const int edge_cols = fb_edge_columns(set, p->cols);
-    if (worker->slab.lacks_pairs)
-        set->multiply_pairing(p);
-    else if (suits_short_rows(worker, p))
-        set->multiply_short_rows(p);
-    else if (suits_storing_in_order(worker, p))
-        set->multiply_in_order(p);
-    else if (p->depth >= LEAST_DEPTH_OF_FIVE && fb_halves_five(worker, p->cols))
-        multiply_with_edge(kernels, kernels->multiply_halved, 2 * FB_PANEL + edge_cols, p);
-    else if (worker->slab.takes_quads && edge_cols <= 4 * FB_MOST_QUADS)
-        multiply_with_edge(kernels, suits_quads_in_run(p) ? set->multiply_quads_in_run : set->multiply_quads,
-                           edge_cols, p);
-    else if (suits_halved_edge(worker, p))
-        multiply_with_edge(kernels, kernels->multiply_halved, edge_cols, p);
-    else if (suits_shuffled_edge(worker, p))
-        multiply_with_edge(kernels, set->multiply_shuffled, edge_cols, p);
-    else
-        multiply_panels(kernels, p);
-}
 
 /* For sets without masks. Whole panels go straight into `out`, and the ragged one by way of scratch. */
 static void store_ragged(const fb_worker *worker, fb_plain part, int64_t row, int64_t panel) {
@@ -110,8 +19,8 @@ static void store_ragged(const fb_worker *worker, fb_plain part, int64_t row, in
     part.cols -= window.cols;
     part.sums = part.result;
     if (part.cols)
-        multiply(worker, &part);
-    multiply(worker, &edge);
+        fb_run_plain(worker, &part);
+    fb_run_plain(worker, &edge);
     fb_write_window(&worker->product->out, window, edge_sums.data, edge_sums.stride);
 }
 
@@ -127,18 +36,9 @@ static int store_overrunning(const fb_worker *worker, fb_plain *p) {
     fb_plain part = *p;
     part.rows = rows;
     part.sums = part.result;
-    multiply(worker, &part);
+    fb_run_plain(worker, &part);
     fb_skip_rows(p, rows);
     return rows;
-}
-
-static void store_in_parts(const fb_worker *worker, const fb_slice *s, fb_plain *p) {
-    int64_t row = worker->slab.window.row + store_overrunning(worker, p);
-    for (int rows; p->rows > 0; fb_skip_rows(p, rows), row += rows) {
-        fb_plain part = *p;
-        part.rows = rows = (int)fb_min(p->rows, MOST_ROWS_AT_ONCE);
-        store_ragged(worker, part, row, s->panel);
-    }
 }
 
 /* The epilogue then takes several rows with each vector. */
@@ -146,15 +46,15 @@ static void finish_densely(const fb_worker *worker, fb_plain *p) {
     float *sums = worker->scratch->segment_sums;
     p->cols = fb_dense_width(p->cols);
     p->sums = (fb_rows){sums, p->cols};
-    multiply(worker, p);
+    fb_run_plain(worker, p);
     fb_finish_dense_rows(worker, sums, worker->slab.window.row, worker->slab.window.rows);
 }
 
 /* Rows that go by way of scratch are taken a few at a time, while their sums are in L1. Most loops of
  * kernels/shallow.h take four rows, and would leave any others to slower tiles. */
-static int rows_at_once(const fb_worker *worker, const fb_slice *s) {
+static int rows_at_once(const fb_worker *worker, int panels) {
     const int64_t k = worker->product->b->k;
-    const int rows = (int)fb_min(FB_MAX_GROUP / s->panels * worker->set->tile_rows, MOST_ROWS_AT_ONCE);
+    const int rows = (int)fb_min(FB_MAX_GROUP / panels * worker->set->tile_rows, MOST_ROWS_AT_ONCE);
     return k >= 3 && k <= 6 ? (int)fb_max(rows / 4 * 4, FB_MAX_ROWS) : rows;
 }
 
@@ -171,33 +71,94 @@ static void start_from_bias(const fb_worker *worker, const fb_slice *s, fb_plain
     worker->set->finish(&addition, 1, s->panels);
 }
 
-/* Moves `s` and `p` on past the panels that it takes, if any. */
-static void finish_in_tiles(const fb_worker *worker, fb_slice *s, fb_plain *p) {
-    fb_plain part = *p;
-    part.sums = part.result;
-    part.has_relu = worker->product->activation == FB_RELU;
-    part.has_bias = worker->product->bias.data != NULL;
-    if (part.has_bias)
-        part.addend.data = (float *)fb_load_bias(worker, s->panel, s->panels);
-    const int panels = fb_plain_kernels_of(worker)->multiply_and_finish(&part);
-    fb_skip_panels(p, panels);
-    p->is_far = p->is_far && !panels;
-    s->panel += panels;
-    s->panels -= panels;
+/* Returns false if the kernel can't. Its loops for a K of a few take no scales. */
+static bool take_alpha(const fb_worker *worker, fb_plain *p) {
+    const fb_product *product = worker->product;
+    if (!p->is_bare || product->beta != 0 || product->b->k <= FB_MOST_HELD_DEPTH ||
+        !fb_has_only_alpha_and_out(product))
+        return false;
+    p->scales = fb_alpha_as_scales(worker);
+    p->is_bare = false;
+    return true;
 }
 
-static void finish_in_parts(const fb_worker *worker, const fb_slice *s, fb_plain *p) {
-    const fb_columns columns = fb_columns_with_bias(worker, s->panel, s->panels);
-    const fb_rows sums = {worker->scratch->segment_sums, s->panels * FB_PANEL};
-    const int most_rows = rows_at_once(worker, s);
+/* For sums that need no epilogue, but perhaps a bias for which they have room. */
+FB_INLINE void store_result(const fb_worker *worker, const fb_slice *s, fb_plain *p) {
+    if (worker->product->bias.data)
+        start_from_bias(worker, s, p);
+    if (worker->set->has_masks || p->cols % FB_PANEL == 0) {
+        p->sums = p->result;
+        fb_run_plain(worker, p);
+        return;
+    }
+    int64_t row = worker->slab.window.row + store_overrunning(worker, p);
+    for (int rows; p->rows > 0; fb_skip_rows(p, rows), row += rows) {
+        fb_plain part = *p;
+        part.rows = rows = (int)fb_min(p->rows, MOST_ROWS_AT_ONCE);
+        store_ragged(worker, part, row, s->panel);
+    }
+}
+
+/* Returns how many of the first panels it took. */
+static int finish_in_tiles(const fb_worker *worker, const fb_slice *s, fb_plain p) {
+    p.sums = p.result;
+    p.has_relu = worker->product->activation == FB_RELU;
+    p.has_bias = worker->product->bias.data != NULL;
+    if (p.has_bias)
+        p.addend.data = (float *)fb_load_bias(worker, s->panel, s->panels);
+    return fb_plain_kernels_of(worker)->multiply_and_finish(&p);
+}
+
+/* A few rows are quicker in tiles that lie apart, and a result in memory in lean ones that sweep. A ragged
+ * panel would be left without the variants for an edge. */
+static bool suits_adding_to_out(const fb_worker *worker, const fb_plain *p) {
+    if (!p->is_bare || worker->product->beta == 0 || !fb_has_only_alpha_and_out(worker->product) ||
+        worker->slab.lacks_pairs || (p->is_lean && p->rows <= 3))
+        return false;
+    if (p->swept_rows && fb_has_wide_tiles(worker->set) && fb_exceeds_l2(&worker->product->out, 8))
+        return false;
+    return p->cols % FB_PANEL == 0 || p->cols >= fb_max(4 * p->depth, 2 * FB_PANEL);
+}
+
+/* Takes the whole panels, since the kernel reads whole vectors of its addend. Returns how many those are. */
+static int add_to_out(const fb_worker *worker, fb_plain p) {
+    p.cols &= -FB_PANEL;
+    p.scales = fb_alpha_as_scales(worker);
+    p.addend = p.sums = p.result;
+    p.is_first = p.is_bare = p.is_lean = false;
+    p.prefetches_result = p.prefetches_result || fb_exceeds_l2(&worker->product->out, 8);
+    fb_plain_kernels_of(worker)->multiply(&p);
+    return p.cols / FB_PANEL;
+}
+
+static void finish_in_parts(const fb_worker *worker, fb_plain *p, int64_t panel, int panels) {
+    const fb_columns columns = fb_columns_with_bias(worker, panel, panels);
+    const fb_rows sums = {worker->scratch->segment_sums, panels * FB_PANEL};
+    const int most_rows = rows_at_once(worker, panels);
     int64_t row = worker->slab.window.row;
     for (int rows; p->rows > 0; fb_skip_rows(p, rows), row += rows) {
         fb_plain part = *p;
         part.rows = rows = (int)fb_min(p->rows, most_rows);
         part.sums = sums;
-        multiply(worker, &part);
+        fb_run_plain(worker, &part);
         fb_finish_tile(worker, sums, &columns, row, rows);
     }
+}
+
+static void finish_result(const fb_worker *worker, const fb_slice *s, fb_plain *p) {
+    const fb_matrix *b = worker->product->b;
+    if (b->n <= FB_PANEL / 2 && !b->has_nan) {
+        finish_densely(worker, p);
+        return;
+    }
+    const int done = p->is_lean && !p->block && fb_finishes_in_tiles(worker) ? finish_in_tiles(worker, s, *p)
+                     : suits_adding_to_out(worker, p)                        ? add_to_out(worker, *p)
+                                                                             : 0;
+    if (done == s->panels)
+        return;
+    fb_skip_panels(p, done);
+    p->is_far = p->is_far && !done;
+    finish_in_parts(worker, p, s->panel + done, s->panels - done);
 }
 
 /* Such a tile is slower to round, and has no others with which to share its rows' addresses. */
@@ -224,7 +185,7 @@ static bool try_rounding(const fb_worker *worker, const fb_slice *s, const fb_pl
     p.prefetches_result = false;
     if (!p.is_far)
         p.is_lean = p.is_first && !has_one_lean_tile_across(&p);
-    multiply(worker, &p);
+    fb_run_plain(worker, &p);
     return !is_spoiled;
 }
 
@@ -268,7 +229,7 @@ FB_INLINE fb_plain describe_slice(const fb_worker *worker, const fb_slice *s, co
 static void multiply_leading_chunks(const fb_worker *worker, int64_t depth, fb_plain *p) {
     for (; depth > FB_CHUNK; depth -= FB_CHUNK) {
         fb_plain chunk = *p;
-        multiply(worker, &chunk);
+        fb_run_plain(worker, &chunk);
         p->a += FB_CHUNK;
         p->weights += FB_CHUNK * FB_LINE;
         p->addend = p->sums;
@@ -284,7 +245,7 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
     if (tile->segment_count > 1 && !rest.block)
         multiply_leading_chunks(worker, s->end - s->k, &rest);
     if (s->end < product->b->k) {
-        multiply(worker, &rest);
+        fb_run_plain(worker, &rest);
         return;
     }
 
@@ -296,27 +257,8 @@ void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile
 
     if (fb_view_has_float_rows(&product->out))
         rest.result = fb_out_rows(&product->out, worker->slab.window.row, s->panel);
-    const bool stores_result = needs_no_epilogue && fb_view_has_float_rows(&product->out);
-    if (stores_result && product->bias.data)
-        start_from_bias(worker, s, &rest);
-    if (!stores_result && product->b->n <= FB_PANEL / 2 && !product->b->has_nan) {
-        finish_densely(worker, &rest);
-        return;
-    }
-
-    if (stores_result && (worker->set->has_masks || rest.cols % FB_PANEL == 0)) {
-        rest.sums = rest.result;
-        multiply(worker, &rest);
-        return;
-    }
-
-    if (stores_result) {
-        store_in_parts(worker, s, &rest);
-        return;
-    }
-    fb_slice left = *s;
-    if (rest.is_lean && !rest.block && fb_finishes_in_tiles(worker))
-        finish_in_tiles(worker, &left, &rest);
-    if (left.panels)
-        finish_in_parts(worker, &left, &rest);
+    if (fb_view_has_float_rows(&product->out) && (needs_no_epilogue || take_alpha(worker, &rest)))
+        store_result(worker, s, &rest);
+    else
+        finish_result(worker, s, &rest);
 }

@@ -32,13 +32,9 @@ static bool has_far_rows(const fb_worker *worker) {
     return 4.0 * (double)a->rows * (double)(is_wide ? k + n : k) > caches * (double)fb_cpu.l2_bytes;
 }
 
-static bool exceeds_l2(const fb_view *out, int times) {
-    return 4.0 * (double)out->rows * (double)out->cols > times * (double)fb_cpu.l2_bytes;
-}
-
 /* Even a CPU that fetches ahead is too slow at it for short rows of `out` in memory. */
 static bool result_needs_prefetches(const fb_view *out) {
-    return !fb_cpu.fetches_ahead || (out->cols < FB_MAX_GROUP * FB_PANEL && exceeds_l2(out, 8));
+    return !fb_cpu.fetches_ahead || (out->cols < FB_MAX_GROUP * FB_PANEL && fb_exceeds_l2(out, 8));
 }
 
 /* No sweep goes on during an epilogue, which a K of a few waits for. */
@@ -51,7 +47,7 @@ static bool can_sweep(const fb_worker *worker) {
 
 /* Parts of long rows gain less than whole ones. */
 static bool is_worth_sweeping(const fb_view *out) {
-    return exceeds_l2(out, out->cols > FB_MAX_GROUP * FB_PANEL ? 16 : 8);
+    return fb_exceeds_l2(out, out->cols > FB_MAX_GROUP * FB_PANEL ? 16 : 8);
 }
 
 static int64_t operands_of(const fb_worker *worker) {
@@ -91,7 +87,7 @@ static bool sweeping_pays(const fb_worker *worker, const fb_plain *p) {
     if (!can_sweep(worker) || p->cols < FB_GROUP * FB_PANEL)
         return false;
     const bool is_cheap = p->cols == out->cols && p->cols <= columns_in_l1(worker) && !worker->slab.is_dot;
-    return is_cheap ? exceeds_l2(out, 1) : is_worth_sweeping(out);
+    return is_cheap ? fb_exceeds_l2(out, 1) : is_worth_sweeping(out);
 }
 
 void fb_aim_plain_prefetch(const fb_worker *worker, fb_plain *p) {

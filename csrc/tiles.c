@@ -59,6 +59,18 @@ static void multiply_and_fetch(const fb_worker *worker, const fb_slice *s, fb_mu
     tile->prefetch = for_later_tiles;
 }
 
+/* Returns false if the tiles can't. */
+static bool take_alpha_and_out(const fb_worker *worker, const fb_slice *s, fb_tile *tile) {
+    const fb_product *product = worker->product;
+    if (s->k || tile->segment_count > 1 || tile->scales.data != fb_no_scales.data ||
+        !fb_has_only_alpha_and_out(product))
+        return false;
+    tile->scales = fb_alpha_as_scales(worker);
+    if (product->beta != 0)
+        tile->addend = fb_out_rows(&product->out, worker->slab.window.row, s->panel);
+    return true;
+}
+
 void fb_multiply_slice(const fb_worker *worker, const fb_row_tiles *tiles, const fb_slice *s) {
     const fb_product *product = worker->product;
     const fb_slab *slab = &worker->slab;
@@ -75,8 +87,8 @@ void fb_multiply_slice(const fb_worker *worker, const fb_row_tiles *tiles, const
     }
 
     const bool is_last = s->end == product->b->k;
-    const bool stores_result =
-        is_last && fb_has_no_epilogue(product) && fb_direct_panels(product, s->panel, s->panels) == s->panels;
+    const bool stores_result = is_last && fb_direct_panels(product, s->panel, s->panels) == s->panels &&
+                               (fb_has_no_epilogue(product) || take_alpha_and_out(worker, s, &tile));
     const fb_columns columns = {s->panel, s->panels,
                                 is_last ? fb_load_bias(worker, s->panel, s->panels) : NULL};
     if (stores_result)

@@ -35,12 +35,13 @@ def from_torch(tensor: Any, argument: str) -> Array:
     """A tensor as a NumPy array, with a short cut for the usual activations."""
     torch = sys.modules["torch"]
     dtype = tensor.dtype
-    if dtype is torch.float32 or dtype is torch.bfloat16:
+    if dtype is torch.float32 or dtype is torch.bfloat16 or dtype is torch.float16:
         try:
             _check_storage(tensor, argument)
-            if dtype is torch.float32:
-                return np.asarray(tensor.numpy())
-            return np.asarray(tensor.view(torch.int16).numpy().view(_BFLOAT16))
+            if dtype is torch.bfloat16:
+                return np.asarray(tensor.view(torch.int16).numpy().view(_BFLOAT16))
+            is_refused = tensor.requires_grad and torch.is_grad_enabled()  # and torch's errors are slow
+            return np.asarray((tensor.detach() if is_refused else tensor).numpy())
         except (TypeError, RuntimeError):
             pass  # the long way copes, or says why it can't
     return _from_any_tensor(tensor, argument)

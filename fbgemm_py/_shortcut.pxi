@@ -34,7 +34,7 @@ cdef extern from "Python.h":
 cdef unsigned HAVE_VECTORCALL = 1 << 11
 cdef size_t ARGUMENT_COUNT_MASK = SIZE_MAX >> 1
 
-cdef object matrix_type
+cdef object matrix_type, numpy_double = np.float64, numpy_float = np.float32
 cdef dict activations, result_types, precisions
 cdef int most_threads
 
@@ -65,13 +65,31 @@ cdef inline bint is_readable(PyObject *array) noexcept:
     return PyArray_CheckExact(<object>array) and type_of(<PyArrayObject *>array) >= 0
 
 
+cdef bint has_nested_axes(PyArrayObject *array, bint is_c_order) noexcept:
+    """Whether each axis steps beyond all that the inner ones span, so that no elements overlap."""
+    cdef size_t stride, span = PyArray_ITEMSIZE(array)
+    cdef int place, axis, count = PyArray_NDIM(array)
+    for place in range(count):
+        axis = count - 1 - place if is_c_order else place
+        if PyArray_DIMS(array)[axis] > 1:
+            stride = max(PyArray_STRIDES(array)[axis], -PyArray_STRIDES(array)[axis])
+            if stride < span:
+                return False
+            span += stride * (PyArray_DIMS(array)[axis] - 1)
+    return True
+
+
 cdef bint is_simple_out(const Keywords *keywords, PyArrayObject *a, int64_t n) noexcept:
     """Whether `out` passes the long way's checks, as far as a quick look can tell."""
     cdef PyArrayObject *out = <PyArrayObject *>keywords.out
     cdef int axis, last = PyArray_NDIM(a) - 1
-    if last < 0 or keywords.has_out_type or not is_readable(keywords.out):
+    if last < 0 or not is_readable(keywords.out) or PyArray_NDIM(out) != last + 1:
         return False
-    if type_of(out) > <int>c.FB_BFLOAT16 or not PyArray_ISCARRAY(out) or PyArray_NDIM(out) != last + 1:
+    if type_of(out) > <int>c.FB_BFLOAT16 or not PyArray_ISWRITEABLE(out):
+        return False
+    if keywords.has_out_type and type_of(out) != <int>keywords.options.out_type:
+        return False
+    if not has_nested_axes(out, True) and not has_nested_axes(out, False):
         return False
     for axis in range(last + 1):
         if PyArray_DIMS(out)[axis] != (n if axis == last else PyArray_DIMS(a)[axis]):
@@ -85,6 +103,20 @@ cdef int look_up(dict table, key) except -2:
         return table[key]
     except (KeyError, TypeError):
         return -1
+
+
+cdef bint read_number(value, float *number) except -1:
+    """Whether it is of a common type, and not too small for float32."""
+    cdef int overflows = 0
+    cdef double wide
+    if type(value) is float or type(value) is numpy_double or type(value) is numpy_float:
+        wide = value
+    elif type(value) is int:
+        wide = <double>PyLong_AsLongAndOverflow(value, &overflows)
+    else:
+        return False
+    number[0] = <float>wide
+    return not overflows and (number[0] != 0 or wide == 0)
 
 
 cdef bint read_keyword(name, value, Keywords *keywords) except -1:
@@ -114,13 +146,9 @@ cdef bint read_keyword(name, value, Keywords *keywords) except -1:
         count = PyLong_AsLongAndOverflow(value, &code)  # -1 if it overflows
         options.threads = <int>count
         return 0 < count <= most_threads
-    if name is "alpha" and type(value) is float:
-        options.alpha = value
-        return True
-    if name is "beta" and type(value) is float:
-        options.beta = value
-        return options.beta != 0 or <double>value == 0  # or else it is too small for float32
-    return False
+    if name is "alpha":
+        return read_number(value, &options.alpha)
+    return name is "beta" and read_number(value, &options.beta)
 
 
 cdef object take_long_way(function, PyObject **arguments, Py_ssize_t count, PyObject *names):

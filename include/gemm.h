@@ -6,7 +6,7 @@
  *     slice   about a chunk of the group, or more if the tiles are few          (slice.c prepares it)
  *     tile    a few rows of the task by the slice; after the last, the epilogue (tiles.c, output.c)
  *
- * prefetch.c says what the tiles fetch meanwhile. Where plain_choice.c says so, plain.c and plain_prefetch.c
+ * prefetch.c says what the tiles fetch meanwhile. Where plain_choice.c says so, the other plain*.c
  * take their place, and where doubled.c does, a single tile. spread.c and amx.c have groups and slices of
  * their own, and narrow*.c take matrices of a few columns instead of all this. So does few_rows.c for a few
  * rows by a few panels, and long_rows.c for many by one. None of these sizes but the chunk's affects the
@@ -321,6 +321,10 @@ FB_INLINE bool fb_is_out_far(const fb_product *product) {
            fb_cpu.l2_bytes / 2;
 }
 
+FB_INLINE bool fb_exceeds_l2(const fb_view *out, int times) {
+    return 4.0 * (double)out->rows * (double)out->cols > times * (double)fb_cpu.l2_bytes;
+}
+
 /* Where the slice starts that follows the one of these panels which ends at `end`. */
 uintptr_t fb_next_slice(const fb_worker *worker, int64_t panel, int panels, int64_t end);
 
@@ -346,6 +350,9 @@ void fb_spread_prefetch(const fb_worker *worker, const fb_slice *slice, int64_t 
 int fb_most_plain_columns(const fb_worker *worker);
 /* Sets what the plain kernel prefetches, and so whether it is lean. */
 void fb_aim_plain_prefetch(const fb_worker *worker, fb_plain *p);
+
+/* Runs the variants of the plain kernel that suit `p`, which it may use up. */
+void fb_run_plain(const fb_worker *worker, fb_plain *p);
 
 /* Multiplies all rows of a plain slab by a slice, given the first tile, and finishes them after the last. */
 void fb_multiply_plain(const fb_worker *worker, const fb_slice *slice, const fb_tile *tile);
@@ -411,6 +418,16 @@ FB_INLINE bool fb_finishes_in_tiles(const fb_worker *worker) {
            fb_plain_kernels_of(worker)->multiply_and_finish && !worker->slab.lacks_pairs &&
            (n == group || n >= (product->b->k < 2 * FB_STEP ? 2 : 1) * group);
 }
+
+/* A lone segment without scales leaves a kernel's scales free for alpha, and its addend for `out`. Without
+ * `out`, a negative alpha would need an addend of -0. */
+FB_INLINE bool fb_has_only_alpha_and_out(const fb_product *product) {
+    return (product->beta == 0 ? product->alpha != 1 && product->alpha > 0 : product->beta == 1) &&
+           !product->bias.data && product->activation == FB_IDENTITY && !product->b->has_nan &&
+           fb_view_has_float_rows(&product->out);
+}
+
+fb_strips fb_alpha_as_scales(const fb_worker *worker);
 
 /* Whether the sums are the result as they are. */
 FB_INLINE bool fb_has_no_epilogue(const fb_product *product) {

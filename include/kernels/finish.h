@@ -6,8 +6,12 @@ FB_INLINE void finish_panels(fb_activation activation, int count, int cols, cons
     const float *sums = row_at(e->sums, row, panel);
     float *result = row_at(e->result, row, panel);
     vec x[IN_STEP];
-    EACH_VECTOR x[i] = vec_mul(vec_load(sums + FB_PANEL * i), vec_splat(e->alpha));
-    if (e->beta != 0 && !cols)
+    if (e->beta == 1 && !cols)
+        EACH_VECTOR x[i] =
+            vec_fma_scalar(e->alpha, vec_load(sums + FB_PANEL * i), vec_load(result + FB_PANEL * i));
+    else
+        EACH_VECTOR x[i] = vec_mul(vec_load(sums + FB_PANEL * i), vec_splat(e->alpha));
+    if (e->beta != 0 && e->beta != 1 && !cols)
         EACH_VECTOR x[i] = vec_fma_scalar(e->beta, vec_load(result + FB_PANEL * i), x[i]);
     if (e->bias)
         EACH_VECTOR x[i] = vec_add(x[i], vec_load(e->bias + FB_PANEL * (panel + i)));
