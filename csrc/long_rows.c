@@ -14,17 +14,6 @@ bool fb_suits_long_rows(const fb_kernel_set *set, const fb_product *product) {
            !fb_takes_dot(set, product) && !fb_takes_amx(set, product);
 }
 
-static const uint8_t *dense_weights(const fb_worker *worker, int64_t k, int depth) {
-    const fb_matrix *b = worker->product->b;
-    if (b->type == FB_FLOAT32)
-        return fb_panel_at(b, 0, k);
-    const fb_route route = fb_general_route(worker->set, b->type);
-    worker->set->decoders[route.decoder].widen(fb_panel_at(b, 0, k), fb_code_table_of(b->type),
-                                               (int)fb_ceil_div(depth, FB_STEP), fb_gain_factor(route),
-                                               worker->scratch->widened);
-    return (const uint8_t *)worker->scratch->widened;
-}
-
 /* Each chunk prefetches the next, and the last what follows the `gap`. */
 static void multiply_tile(const fb_kernel_set *set, fb_plain tile, int depth, ptrdiff_t gap) {
     for (int left = depth; left > 0; left -= FB_CHUNK) {
@@ -51,7 +40,7 @@ void fb_multiply_long_rows(const fb_worker *worker, int64_t row, int rows) {
     }
     for (int64_t k = 0; k < b->k; k += SPAN) {
         const int depth = (int)fb_min(b->k - k, SPAN);
-        tile.weights = dense_weights(worker, k, depth);
+        tile.weights = (const uint8_t *)fb_load_lone_panel(worker, k, depth);
         for (int first = 0; first < tiles; first++) {
             tile.a = (const float *)fb_view_at(a, row + first, k);
             tile.rows = (int)fb_ceil_div(rows - first, tiles);

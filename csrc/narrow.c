@@ -242,7 +242,7 @@ static void scale_sums(const fb_worker *worker, fb_rows sums, int rows) {
                                 fb_repeated(scales + first, width, lanes));
 }
 
-static void finish_rows(const fb_worker *worker, fb_rows sums, int64_t row, int rows) {
+void fb_finish_narrow_rows(const fb_worker *worker, fb_rows sums, int64_t row, int rows) {
     const int width = (int)sums.stride;
     if (worker->product->b->grid_rows == 1)
         scale_sums(worker, sums, rows);
@@ -275,13 +275,12 @@ FB_INLINE void add_spans(const fb_worker *worker, int64_t row, int rows, float *
 }
 
 void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows) {
-    const int cols = (int)worker->product->b->n,
-              width = cols > FB_PANEL ? (int)fb_round_up(cols, FB_PANEL) : fb_dense_width(cols);
+    const int width = fb_narrow_width((int)worker->product->b->n);
     float *sums =
         memset(worker->scratch->sums, 0, (size_t)fb_round_up(rows * width, FB_PANEL) * sizeof *sums);
     if (fb_takes_pair_dots(worker->set, worker->product))
         fb_add_pair_dots(worker, row, rows, (fb_rows){sums, width});
     else
         add_spans(worker, row, rows, sums, width);
-    finish_rows(worker, (fb_rows){sums, width}, row, rows);
+    fb_finish_narrow_rows(worker, (fb_rows){sums, width}, row, rows);
 }

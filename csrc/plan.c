@@ -13,6 +13,7 @@ enum {
     FREE_DECODING_BLOCK_ROWS = 160,
     SHORT_BLOCK_ROWS = 48,
     CHEAP_AMX_BLOCK_ROWS = 128,
+    CHEAP_COLUMNWISE_ROWS = 1024, /* shorter runs of a column are slow to fetch */
     AMX_SPEEDUP = 8,
     AMX_WRITING_DEPTH = 160, /* the k that take it as long as writing `out` */
     /* With a K of up to this, the time goes into writing `out`, which suits long runs. */
@@ -48,6 +49,8 @@ static int64_t most_block_rows(const fb_product *product, const fb_plan *plan, i
     const fb_matrix *b = product->b;
     const int64_t rows = product->a.rows;
     const int64_t tallest = fb_min(slab_floats / FB_CHUNK, FB_MAX_BLOCK_ROWS);
+    if (plan->is_columnwise)
+        return fb_most_columnwise_rows(product, slab_floats);
     if (b->k <= FB_TINY_SIDE && b->n <= FB_TINY_SIDE)
         return FB_MAX_TINY_BLOCK_ROWS;
     if (b->k <= FB_CHUNK || b->is_narrow || plan->takes_long_rows)
@@ -65,6 +68,8 @@ static int64_t most_block_rows(const fb_product *product, const fb_plan *plan, i
 
 static int tile_height(const fb_kernel_set *set, const fb_product *product, const fb_plan *plan) {
     const fb_matrix *b = product->b;
+    if (plan->is_columnwise)
+        return set->tile_panels * FB_PANEL;
     if (b->n <= 2 * FB_PANEL && fb_takes_dot(set, product))
         return b->n > FB_PANEL ? FB_MAX_ROWS : 2 * set->tile_rows;
     const int quad_rows = b->is_narrow || b->n > 4 * FB_MOST_QUADS ? 0 : fb_quad_rows(set, product);
@@ -133,7 +138,10 @@ static fb_cut cut_for(const fb_kernel_set *set, const fb_product *product, const
     if (threads == 1)
         return (fb_cut){fb_block_rows(rows, fewest_blocks, height, true), false};
     const int64_t run = run_of_groups(b);
-    const int cheap_rows = plan->takes_amx ? CHEAP_AMX_BLOCK_ROWS : run ? SHORT_BLOCK_ROWS : CHEAP_BLOCK_ROWS;
+    const int cheap_rows = plan->is_columnwise ? CHEAP_COLUMNWISE_ROWS
+                           : plan->takes_amx   ? CHEAP_AMX_BLOCK_ROWS
+                           : run               ? SHORT_BLOCK_ROWS
+                                               : CHEAP_BLOCK_ROWS;
     return fb_find_even_cut(&(fb_cutting){
         .rows = rows,
         .fewest_blocks = fewest_blocks,
@@ -181,6 +189,7 @@ void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int mo
     const bool takes_dot = !takes_amx && fb_takes_dot(set, product);
     plan->pairs_in_tiles = takes_dot && fb_suits_pairing_in_tiles(product, is_repeat);
     const bool has_pairs = takes_amx || takes_dot;
+    plan->is_columnwise = fb_suits_columnwise(set, product);
     plan->takes_long_rows = fb_suits_long_rows(set, product);
     const int64_t most_rows = most_block_rows(product, plan, slab_floats, takes_dot);
     const fb_cut cut = cut_for(set, product, plan, most_rows, threads, is_repeat);

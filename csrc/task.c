@@ -40,6 +40,10 @@ void fb_run_task(fb_worker *worker, const fb_plan *plan, fb_task task) {
     const int64_t row = block * plan->block_rows, first = (task.unit - block * across) * plan->unit_panels;
     const int64_t last = fb_min(first + task.units * plan->unit_panels, fb_ceil_div(b->n, FB_PANEL));
     const int rows = (int)fb_min(plan->block_rows, worker->product->a.rows - row);
+    if (plan->is_columnwise && rows >= FB_PANEL) {
+        fb_multiply_columnwise(worker, row, rows);
+        return;
+    }
     if (b->is_narrow) {
         fb_multiply_narrow(worker, row, rows);
         return;

@@ -9,8 +9,8 @@
  * prefetch.c says what the tiles fetch meanwhile. Where plain_choice.c says so, the other plain*.c
  * take their place, and where doubled.c does, a single tile. spread.c and amx.c have groups and slices of
  * their own, and narrow*.c take matrices of a few columns instead of all this. So does few_rows.c for a few
- * rows by a few panels, and long_rows.c for many by one. None of these sizes but the chunk's affects the
- * result's bits. */
+ * rows by a few panels, long_rows.c for many by one, and columnwise.c for a column-major `a` by a few
+ * columns. None of these sizes but the chunk's affects the result's bits. */
 #ifndef FB_GEMM_H
 #define FB_GEMM_H
 
@@ -42,6 +42,7 @@ typedef struct {
     bool takes_amx;
     bool pairs_in_tiles;  /* there is one group, so pairs are not kept, and a slab has all of K */
     bool takes_long_rows; /* unless a block has fewer than FB_FEWEST_LONG_ROWS */
+    bool is_columnwise;   /* unless it has fewer than FB_PANEL */
     bool is_brief;
     bool alternates; /* it takes the units in the opposite order to the last time */
 } fb_plan;
@@ -268,6 +269,10 @@ void fb_find_segments(const fb_worker *worker, int64_t panel, int panels, int64_
 fb_multiply_kernel *fb_prepare_slice(const fb_worker *worker, int64_t panel, int panels, int64_t k,
                                      int64_t end, fb_tile *tile);
 
+/* Part of a matrix of one panel as floats, without any scales. If it needs widening, it must fit in scratch.
+ */
+const float *fb_load_lone_panel(const fb_worker *worker, int64_t k, int depth);
+
 /* Points `tile` at the slice's widened weights, and returns the kernel that reads them. */
 fb_multiply_kernel *fb_use_widened(const fb_worker *worker, fb_tile *tile);
 
@@ -379,8 +384,16 @@ enum { FB_FEWEST_LONG_ROWS = 3 * FB_SHUFFLED_TILE_ROWS }; /* fewer could leave a
 bool fb_suits_long_rows(const fb_kernel_set *set, const fb_product *product);
 void fb_multiply_long_rows(const fb_worker *worker, int64_t row, int rows);
 
+/* The way for a column-major `a` by a few columns, which needs none either. It takes at least FB_PANEL rows.
+ */
+bool fb_suits_columnwise(const fb_kernel_set *set, const fb_product *product);
+int fb_most_columnwise_rows(const fb_product *product, int64_t slab_floats);
+void fb_multiply_columnwise(const fb_worker *worker, int64_t row, int rows);
+
 /* The other way to multiply, for all columns of some rows. */
 void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows);
+/* Scales their sums, which lie fb_narrow_width apart, and finishes them. */
+void fb_finish_narrow_rows(const fb_worker *worker, fb_rows sums, int64_t row, int rows);
 /* Part of some of its columns as floats. If they need widening or must lie end to end, they go to scratch,
  * and must fit there. */
 fb_runs fb_load_columns(const fb_worker *worker, int first, int count, int64_t k, int depth, bool end_to_end);
@@ -469,6 +482,9 @@ FB_INLINE bool fb_has_long_columns(const fb_view *out) {
 /* With up to FB_PANEL columns in all, the rows of sums can be this far apart, so that a vector holds several.
  */
 FB_INLINE int fb_dense_width(int cols) { return cols > 8 ? 16 : cols > 4 ? 8 : cols == 3 ? 4 : cols; }
+FB_INLINE int fb_narrow_width(int cols) {
+    return cols > FB_PANEL ? (int)fb_round_up(cols, FB_PANEL) : fb_dense_width(cols);
+}
 /* Such a vector needs the columns' values over and over. Returns `lanes`, or NULL if `values` is. */
 const float *fb_repeated(const float *values, int width, float *lanes);
 /* fb_finish_tile for such rows, except that it leaves NaN weights to the caller. */

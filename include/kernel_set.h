@@ -324,6 +324,32 @@ typedef struct {
     int rows, cols, depth;
 } fb_pair_dots;
 
+/* For each row of a column-major `a` and each column of the weights:
+ *
+ *     chain = its level if it resumes, or else 0
+ *     `depth` times, at least once: chain = fma(a[k], w[k], chain), and k moves on by a step
+ *     if there is a tail: the same for k - tail
+ *     `merges` times: it goes down a level, and adds that to the chain
+ *     its level = chain */
+typedef struct {
+    const char *a;
+    const float *weights; /* FB_PANEL further on for each step */
+    int depth, tail, level, merges;
+    bool resumes;
+} fb_chain;
+
+/* Some chains in turn, for at least FB_PANEL rows and up to a tile's height of columns. A level has a line of
+ * sums for each column, with room for whole tiles. Its vectors beyond the last whole one hold the last
+ * FB_PANEL rows. */
+typedef struct {
+    const fb_chain *chains;
+    fb_rows levels;
+    ptrdiff_t level_stride, column_stride;
+    ptrdiff_t a_stride; /* bytes */
+    int count, step, rows, first_col, cols;
+    bool prefetches; /* further down the columns of `a` */
+} fb_columnwise;
+
 /* Where a part of so many k ends, if the last takes any rest that is shorter than a vector. */
 FB_INLINE int64_t fb_end_of_part(int64_t start, int64_t length, int64_t depth) {
     return depth - start < length + FB_PANEL ? depth : start + length;
@@ -399,8 +425,9 @@ struct fb_kernel_set {
     /* The plain kernel for one tile of three rows or more by FB_SPREAD_PANELS whole panels. It moves the
      * streams on. NULL unless the set's tiles are narrow, and it has been seen to gain. */
     void (*multiply_spread)(const fb_plain *plain, fb_streams *streams);
-    void (*multiply_few_rows)(const fb_few_rows *rows); /* NULL in a set that only widens */
-    fb_amx_kernels amx;                                 /* NULL in the other sets */
+    void (*multiply_few_rows)(const fb_few_rows *rows);  /* NULL in a set that only widens */
+    void (*multiply_columnwise)(const fb_columnwise *p); /* likewise */
+    fb_amx_kernels amx;                                  /* NULL in the other sets */
     /* Tiles widen 16 bits once for each pass, which beats scratch up to so many runs of `few`. */
     int most_16_bit_dots;
     void (*add_dots)(const fb_dots *dots);

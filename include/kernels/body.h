@@ -40,6 +40,7 @@
 #define PLAIN_DECODER FB_DECODE_F32
 #include "kernels/dot_passes.h"
 #ifndef ONLY_WIDENS
+#include "kernels/columnwise.h"
 #include "kernels/few_rows.h"
 #endif
 #ifdef MOST_SHALLOW_DEPTH
@@ -258,6 +259,7 @@ const fb_kernel_set SET = {
     .plain = PLAIN_KERNELS,
 #ifndef ONLY_WIDENS
     .multiply_few_rows = multiply_few_rows,
+    .multiply_columnwise = multiply_columnwise,
 #endif
 #ifdef MOST_SHALLOW_DEPTH
     .multiply_in_order = multiply_in_order,

@@ -104,8 +104,22 @@ FB_INLINE void copy_floats(const char *source, int64_t source_stride, int count,
 }
 
 /* The last squares overlap the ones before them. */
+/* A plain loop, which compilers widen to the set's vectors. */
+FB_INLINE void interleave(int rows, const char *source, int64_t stride, int cols, float *target) {
+    for (ptrdiff_t col = 0; col < cols; col++)
+        for (int row = 0; row < rows; row++)
+            memcpy(target + col * rows + row, source + row * stride + 4 * col, 4);
+}
+
 static void transpose(const char *source, int64_t source_stride, int rows, int cols, float *target,
                       ptrdiff_t target_stride) {
+    if (rows == target_stride && (rows == 2 || rows == 4)) {
+        if (rows == 2)
+            interleave(2, source, source_stride, cols, target);
+        else
+            interleave(4, source, source_stride, cols, target);
+        return;
+    }
     const int last_row = rows - TRANSPOSE_SIZE, last_col = cols - TRANSPOSE_SIZE;
     if (last_row < 0 || last_col < 0) { /* the inner loop takes the longer side */
         for (int i = 0; i < fb_min(rows, cols); i++)
