@@ -173,7 +173,7 @@ BREAKAGES = [
     ),
     Breakage(
         "`out` is read when beta is 0",
-        "e->beta != 0",
+        "e.beta != 0",
         "1",
         EDGES + "test_with_beta_zero_nan_in_out_never_reaches_the_result",
     ),

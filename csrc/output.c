@@ -38,18 +38,19 @@ static void finish(const fb_worker *worker, fb_rows sums, const float *bias, fb_
     worker->set->finish(&epilogue, rows, panels);
 }
 
-/* A few columns at a time, since their lines may all fall into the same cache sets. */
+/* Long columns go a few at a time, since their lines may all fall into the same cache sets. */
 static void write_result(const fb_worker *worker, fb_window window, const float *result, int stride) {
-    enum { COLUMNS = 8 };
     const fb_view *out = &worker->product->out, transposed = fb_view_transposed(out);
-    if (!fb_view_has_float_rows(&transposed) || window.rows < COLUMNS || window.cols < COLUMNS) {
+    if (!fb_view_has_float_rows(&transposed) || window.cols == 1) {
         fb_write_window(out, window, result, stride);
         return;
     }
-    for (int next = 0; next < window.cols; next += COLUMNS) {
-        const int col = (int)fb_min(next, window.cols - COLUMNS);
+    const int at_once =
+        out->col_stride > 4 * FB_LINE || out->col_stride < 0 ? (int)fb_min(window.cols, 8) : window.cols;
+    for (int next = 0; next < window.cols; next += at_once) {
+        const int col = (int)fb_min(next, window.cols - at_once);
         worker->set->transpose((const char *)(result + col), stride * (int64_t)sizeof *result, window.rows,
-                               COLUMNS, (float *)fb_view_at(out, window.row, window.col + col),
+                               at_once, (float *)fb_view_at(out, window.row, window.col + col),
                                (ptrdiff_t)(out->col_stride / 4));
     }
 }
@@ -95,8 +96,10 @@ void fb_finish_tile(const fb_worker *worker, fb_rows sums, const fb_columns *col
     if (product->b->has_nan)
         restore_nan_columns(product->b, sums, rows, panel, panels);
     const int direct = fb_direct_panels(product, panel, panels);
-    const bool masks_edge = direct < panels && worker->set->has_masks && product->beta == 0 &&
-                            fb_view_has_float_rows(&product->out);
+    /* A masked load waits for any masked store to the same line's worth of bytes. */
+    const bool masks_edge = direct < panels && worker->set->has_masks &&
+                            fb_view_has_float_rows(&product->out) &&
+                            (product->beta == 0 || product->out.cols > FB_PANEL);
     if (direct || masks_edge)
         finish(worker, sums, bias, fb_out_rows(&product->out, row, panel), rows, direct,
                masks_edge ? fb_columns_in(product, panel + direct, 1) : 0);

@@ -357,11 +357,11 @@ FB_INLINE int64_t fb_end_of_part(int64_t start, int64_t length, int64_t depth) {
 
 /* result = activation(alpha * sums + beta * result + bias) */
 typedef struct {
-    fb_rows sums, result; /* may be the same, if beta is 0 */
+    fb_rows sums, result; /* may be the same if beta is 0; if not, the sums may be overwritten */
     const float *bias;    /* FB_PANEL for each panel, or NULL */
     float alpha, beta;
     fb_activation activation;
-    int edge_cols; /* of one more panel, which is ragged; 0 unless the set has masks and beta is 0 */
+    int edge_cols; /* of one more panel, which is ragged; 0 unless the set has masks */
 } fb_epilogue;
 
 /* Rows of `out`, in any of its types, that get activation(alpha * sums + bias) in place of a tile's sums. */

@@ -94,6 +94,11 @@ FB_PRIMITIVE vec vec_load_u16(const void *p) { return from_bits(_mm512_cvtepu16_
 FB_PRIMITIVE vec vec_load_upper_halves(const void *p) {
     return from_bits(_mm512_maskz_loadu_epi16(0xaaaaaaaau, p));
 }
+/* Loads `count` elements, at least one, and touches no others. The other lanes get -0. */
+FB_PRIMITIVE vec vec_load_first(const void *p, int count) {
+    return count == 16 ? vec_load(p)
+                       : _mm512_mask_loadu_ps(vec_splat(-0.0f), (__mmask16)((1u << count) - 1), p);
+}
 /* Stores `count` lanes, 1 to 16, and touches no memory beyond them. */
 FB_PRIMITIVE void vec_store_first(void *p, int count, vec x) {
     _mm512_mask_storeu_ps(p, (__mmask16)((1u << count) - 1), x);
@@ -247,11 +252,7 @@ FB_PRIMITIVE vec vec_two_as_bfloat16(vec first, vec second) {
     return pairs;
 }
 
-/* These two load `count` elements, at least one, and touch no others. The other lanes get -0. */
-FB_PRIMITIVE vec vec_load_first(const void *p, int count) {
-    return count == 16 ? vec_load(p)
-                       : _mm512_mask_loadu_ps(vec_splat(-0.0f), (__mmask16)((1u << count) - 1), p);
-}
+/* As vec_load_first. */
 FB_PRIMITIVE vec vec_load_first_16_bits(const void *p, int count) {
     return count == 32 ? vec_load(p)
                        : from_bits(_mm512_mask_loadu_epi16(halves_splat(0x8000), (1u << count) - 1, p));
