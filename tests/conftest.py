@@ -28,6 +28,7 @@ EMULATED = {
     "test_awkward_numbers.py": ["*"],
     "test_cast.py": ["*"],
     "test_codes.py": ["*"],
+    "test_column_major_inputs.py": ["test_sums_keep*", "test_every_row*float32-last*", "test_nan*"],
     "test_epilogue.py": ["*"],
     "test_few_columns.py": [
         "test_sums_keep_the_stated_order*",
@@ -63,6 +64,7 @@ EMULATED = {
     "test_stored_pickles.py": ["*_loads*"],
     "test_storing_results.py": [
         "*minus_zero*",
+        "test_alpha_and_out*float32-float32*0.3-1]",
         "test_a_bias_alone*-9-float32]",
         "test_a_column*None*-float32]",
     ],

@@ -7,7 +7,7 @@ import pytest
 import fbgemm_py as fb
 
 from optional import shared_file
-from reference import FP8, STORAGE, assert_same_values, dtype_of, every_code, wide
+from reference import FP8, STORAGE, assert_same_bits, assert_same_values, bits, dtype_of, every_code, wide
 
 NARROW = STORAGE[1:]
 
@@ -98,6 +98,15 @@ def test_float64_to_float32(isa):
 @pytest.mark.parametrize("name", STORAGE)
 def test_nan_stays_nan_when_saturating(isa, name):
     assert np.isnan(wide(fb.cast([np.nan, -np.nan], name, saturate=True))).all()
+
+
+def test_float16_keeps_only_the_sign_of_a_nan(isa):
+    """The CPU's own rounding would keep part of the payload."""
+    x = np.resize(np.uint32([0x7F800001, 0xFFA54321, 0x7FFFFFFF]), 51).view(np.float32)
+    expected = np.resize(np.uint16([0x7E00, 0xFE00, 0x7E00]), 51).view(np.float16)
+    assert_same_bits(fb.cast(x, "float16"), expected)
+    result = fb.packed_gemm([0], fb.pack(np.zeros((1, 51))), bias=x, out_dtype="float16")
+    assert (bits(result) & 0x7FFF == 0x7E00).all()
 
 
 @pytest.mark.parametrize("source", [*np.typecodes["AllInteger"], "?"])

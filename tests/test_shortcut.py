@@ -13,6 +13,7 @@ from unittest import mock
 import ml_dtypes
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
 from numpy.testing import assert_array_equal
 
 import fbgemm_py as fb
@@ -20,6 +21,8 @@ import fbgemm_py as fb
 A = np.arange(12, dtype=np.float32).reshape(3, 4) - 5
 B = np.arange(20, dtype=np.float32).reshape(4, 5) % 7
 BIAS = np.arange(5, dtype=np.float32)
+# Elements that overlap wholly or in part, that just miss each other, and whose axes cross.
+STRIDES = [(0, 4), (20, 0), (16, 4), (19, 4), (4, 11), (20, 3), (21, 4), (4, 13), (20, 12)]
 
 
 def read_only(array):
@@ -32,8 +35,8 @@ def choices():
     return {
         "a": [A[0], A[None], A.T, A.astype(">f2"), A.astype(int), A.astype(complex), A.tolist(), np.array(1)],
         "b": [B, None],
-        "alpha": [0.5, 2, np.float32(3), np.float64(3), 1e300, float("nan"), None, "1"],
-        "beta": [0.0, -0.0, 0.5, 1, 1e-60, float("nan"), None],
+        "alpha": [0.5, 2, np.float32(3), np.float64(3), 1e300, float("nan"), None, "1", 1e-60, 2**70, True],
+        "beta": [0.0, -0.0, 0.5, 1, 1e-60, float("nan"), None, 0, -1, np.float64(1e-60), 2**40 + 1, -(2**70)],
         "bias": [None, BIAS, BIAS[:4], BIAS[None], BIAS.astype(complex), BIAS.tolist(), np.array(1.0)],
         "activation": [None, "relu", "silu", "tanh", 1, []],
         "out": [
@@ -41,6 +44,8 @@ def choices():
             *(np.ones(shape, np.float32) for shape in [(3, 5), (3, 4), (2, 5), (1, 3, 5), (5,)]),
             *(np.ones((3, 5), dtype) for dtype in ["f2", "f8", "i4", ">f4", ml_dtypes.float8_e5m2]),
             np.ones((5, 3), np.float32).T,
+            np.ones((3, 11), np.float32)[::-1, 1::2],
+            *(as_strided(np.ones(40, np.float32), (3, 5), strides) for strides in STRIDES),
         ],
         "out_dtype": [None, "float32", np.float16, np.dtype(ml_dtypes.bfloat16), "f2", "float64", []],
         "precision": ["float32", "bfloat16", "half", None, True, []],
@@ -74,6 +79,10 @@ def test_common_calls_need_no_long_way(monkeypatch):
     assert_array_equal(halves, np.maximum(A @ B + BIAS, 0).astype(np.float16), strict=True)
     assert fb.packed_gemm(A, w, alpha=2.0, beta=3.0, out=out, out_dtype=None, threads=2) is out
     assert_array_equal(out, 2 * (A @ B) + 3)
+    for out in np.ones((5, 3), np.float32).T, np.ones((3, 9), np.float32)[::-1, 2:7]:
+        fb.packed_gemm(A, w, alpha=np.float64(2), beta=1, out=out, out_dtype=np.float32)
+        assert_array_equal(out, 2 * (A @ B) + 1)
+    assert_array_equal(fb.packed_gemm(A, w, alpha=np.float32(2)), 2 * (A @ B))
 
 
 def test_arguments_may_have_names_of_any_origin():
@@ -88,7 +97,7 @@ def test_a_wrong_number_of_arguments_is_explained(count):
         fb.packed_gemm(*[A, fb.pack(B), 1.0][:count])
 
 
-@pytest.mark.parametrize("alpha", [1.0, 1])
+@pytest.mark.parametrize("alpha", [1.0, 1, np.int8(1)])
 def test_calls_keep_no_references(alpha):
     w = fb.pack(B)
     held = A.copy(), w, BIAS.copy(), np.ones((3, 5), np.float32), w._native

@@ -27,6 +27,11 @@ every_weight_kind = pytest.mark.parametrize("kind", WEIGHT_KINDS, ids=lambda kin
 MAIN_KINDS = [("float32", None), ("bfloat16", None), ("float8_e4m3fn", "channel"), ("float8_e5m2", (32, 1))]
 each_main_kind = pytest.mark.parametrize("kind", MAIN_KINDS, ids=str)
 
+# For the `isa` fixture. These fuse their multiplications and additions, and so have the same bits.
+each_simd_set = pytest.mark.parametrize(
+    "isa", [name for name in fb.available_isas() if name != "generic"], indirect=True
+)
+
 
 def pack_codes(codes, scale, block):
     """The packed matrix, and its weights in float64."""

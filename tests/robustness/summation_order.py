@@ -74,5 +74,5 @@ def product_in_order(a, codes, scale, block):
 def epilogue_in_order(sums, alpha, beta, old, bias):
     result = sums * np.float32(alpha)
     if beta:
-        result = fma(np.float32(beta), old, result)
+        result = fma(np.float32(alpha), sums, old) if beta == 1 else fma(np.float32(beta), old, result)
     return result if bias is None else result + bias

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import fbgemm_py as fb
 
-from operands import exact_weights
+from operands import each_simd_set, exact_weights
 from placement import against_guard_page
 from reference import ACTIVATIONS, WIDE, assert_same_bits, dtype_of, small_integers, wide
 from summation_order import product_in_order
@@ -38,13 +38,12 @@ def test_nothing_between_the_rows_is_read_or_written(isa, rng):
         assert_array_equal(out, np.c_[wide(a[:, :k]) @ weights, np.full(50, 0.5)], err_msg=f"{n}x{k}")
 
 
-@pytest.mark.parametrize("simd_isa", [name for name in fb.available_isas() if name != "generic"])
+@each_simd_set
 @pytest.mark.parametrize(
     "n, k", [(1, 3), (1, 15), (4, 63), (7, 50), (11, 600), (16, 600), (19, 515), (23, 515), (35, 515)]
 )
 @pytest.mark.parametrize("block", ["channel", (32, 1), (96, 5), (512, 128)], ids=str)
-def test_sums_keep_the_stated_order(simd_isa, rng, n, k, block):
-    fb.set_isa(simd_isa)
+def test_sums_keep_the_stated_order(isa, rng, n, k, block):
     a = rng.standard_normal((35, k), np.float32)
     packed = fb.pack(rng.standard_normal((k, n)), "float8_e4m3fn", block=block)
     assert_same_bits(a @ packed, product_in_order(a, packed.codes(), packed.scale, packed.block))

@@ -42,10 +42,9 @@ def test_every_number_of_rows_stays_within_a_and_out(isa, rng, n):
             assert_array_equal(multiply_twice(a, packed, out=out), wide(a) @ wide(b), err_msg=f"{m}x{k}")
 
 
-@pytest.mark.parametrize("simd_isa", [name for name in fb.available_isas() if name != "generic"])
+@each_simd_set
 @pytest.mark.parametrize(("m", "n", "k"), [(1, 48, 1100), (1, 23, 5700), (3, 35, 2400), (11, 15, 900)])
-def test_sums_keep_the_stated_order(simd_isa, rng, m, n, k):
-    fb.set_isa(simd_isa)
+def test_sums_keep_the_stated_order(isa, rng, m, n, k):
     a, b = rng.standard_normal((m, k), np.float32), rng.standard_normal((k, n), np.float32)
     assert_same_bits(multiply_twice(a, fb.pack(b)), product_in_order(a, b, None, None))
 

@@ -8,9 +8,10 @@ from numpy.testing import assert_array_equal
 
 import fbgemm_py as fb
 
-from operands import POISON, exact_weights
+from operands import POISON, as_cold, each_simd_set, exact_weights
+from placement import against_guard_page
 from reference import FP8, assert_same_bits, assert_same_values, dtype_of, small_integers, wide
-from summation_order import product_in_order
+from summation_order import epilogue_in_order, product_in_order
 
 
 @pytest.mark.parametrize("k", [1, 4, 7])
@@ -28,10 +29,9 @@ def test_a_bias_of_minus_zero_leaves_that_plus_zero(isa, k):
         assert_same_bits(fb.packed_gemm(a, packed, bias=np.full(n, -0.0)), np.zeros((m, n), np.float32))
 
 
-@pytest.mark.parametrize("simd_isa", [name for name in fb.available_isas() if name != "generic"])
+@each_simd_set
 @pytest.mark.parametrize("name", FP8)
-def test_up_to_a_k_of_twelve_the_weights_take_the_scales(simd_isa, rng, name):
-    fb.set_isa(simd_isa)
+def test_up_to_a_k_of_twelve_the_weights_take_the_scales(isa, rng, name):
     for k, (n, block) in itertools.product(
         [1, 2, 5, 12, 13], [(7, "tensor"), (70, (128, 24)), (1100, "channel")]
     ):
@@ -57,6 +57,68 @@ def test_a_bias_alone_is_added_to_the_finished_sums(isa, rng, k, name):
             assert np.count_nonzero(frame == POISON) == 32, f"{m}x{n}"
 
 
+def in_frame(old):
+    """A copy of `old`, and the array that holds it with a border of POISON."""
+    frame = np.full(np.add(old.shape, 2), POISON, np.uint32)
+    out = frame.view(np.float32)[1:-1, 1:-1]
+    out[...] = old
+    return out, frame
+
+
+@pytest.mark.parametrize(
+    "name, precision", [("float32", "float32"), ("float8_e4m3fn", "float32"), ("float8_e4m3fn", "bfloat16")]
+)
+def test_bias_and_relu_follow_the_scaled_sums(isa, rng, name, precision):
+    """Zen 5's lean tiles apply them in registers. The last shapes have an `out` or an `a` that exceeds L2."""
+    shapes = [*((m, n, k) for m in (3, 4, 5, 7, 8, 13, 45) for n, k in [(64, 3), (100, 13), (200, 40)])]
+    for m, n, k in [*shapes, (1103, 256, 2), (1103, 256, 20), (5003, 128, 100)]:
+        packed, bias = fb.pack(rng.standard_normal((k, n)), name), rng.standard_normal(n, np.float32)
+        a = rng.standard_normal((m, k), np.float32)
+        a[1, 0], a[2], bias[1:4] = np.nan, 0, [-0.0, -np.inf, np.inf]
+        sums = fb.packed_gemm(a, packed, precision=precision)
+        for added, activation in [(bias, None), (bias, "relu"), (None, "relu")]:
+            out, frame = in_frame(sums)
+            fb.packed_gemm(a, packed, bias=added, activation=activation, out=out, precision=precision)
+            expected = sums if added is None else sums + added
+            assert_same_values(out, np.where(expected <= 0, 0, expected) if activation else expected)
+            assert np.count_nonzero(frame == POISON) == frame.size - out.size, f"{m}x{n}x{k}"
+
+
+@each_simd_set
+def test_a_bias_of_minus_zero_keeps_a_scaled_sum_that_underflows_to_it(isa):
+    packed = fb.pack_quantized(np.ones((20, 64), dtype_of("float8_e4m3fn")), np.full(64, 2.0**-100))
+    for m in (1, 40):
+        result = fb.packed_gemm(np.full((m, 20), -(2.0**-100)), packed, bias=np.full(64, -0.0))
+        assert_same_bits(result, np.full((m, 64), -0.0, np.float32))
+
+
+@pytest.mark.parametrize("alpha, beta", [(0.3, 0), (-0.3, 0), (1, 1), (-0.3, 1), (0.3, 0.7)])
+@pytest.mark.parametrize(
+    "name, precision", [("float32", "float32"), ("bfloat16", "bfloat16"), ("float8_e5m2", "float32")]
+)
+def test_alpha_and_out_join_the_sums_in_the_stated_order(isa, rng, name, precision, alpha, beta):
+    """With one chunk and no scales, the kernels take them in place of scales and earlier sums."""
+    sizes = [(16, 8), (23, 9), (70, 2), (70, 16), (128, 256), (128, 257), (530, 130)]
+    for m, (n, k) in zip(itertools.cycle([1, 3, 6, 10, 16, 29, 70, 4]), sizes * 4):
+        packed, a = fb.pack(rng.standard_normal((k, n)), name), rng.standard_normal((m, k), np.float32)
+        old, a[0] = rng.standard_normal((m, n), np.float32), 0
+        sums = fb.packed_gemm(a, packed, precision=precision)
+        expected = epilogue_in_order(sums, alpha, beta, old, None)
+        packed = as_cold(packed)
+        for out in in_frame(old)[0], against_guard_page(old, "last", writable=True):
+            fb.packed_gemm(a, packed, alpha=alpha, beta=beta, out=out, precision=precision)
+            if isa == "generic" and beta:
+                np.testing.assert_allclose(out, expected, 1e-6, 1e-6)
+            else:
+                assert_same_bits(out, expected)
+
+
+@pytest.mark.parametrize("m, n, k", [(2300, 1000, 16), (2300, 1000, 40), (300, 1100, 128), (9000, 64, 130)])
+def test_a_large_out_is_added_to_once(isa, rng, m, n, k):
+    a, b, old = small_integers(rng, (m, k)), small_integers(rng, (k, n)), small_integers(rng, (m, n))
+    assert_array_equal(fb.packed_gemm(a, fb.pack(b), alpha=-2, beta=1, out=old.copy()), old - 2 * (a @ b))
+
+
 @pytest.mark.parametrize("out_type", ["float32", "bfloat16"])
 @pytest.mark.parametrize("kind", [("float32", None), ("float8_e4m3fn", (32, 1))], ids=str)
 def test_a_column_major_out_is_filled_and_nothing_around_it(isa, rng, kind, out_type):
@@ -71,6 +133,13 @@ def test_a_column_major_out_is_filled_and_nothing_around_it(isa, rng, kind, out_
             expected[1:-8, 1:-1] = (product[:m] + beta * wide(out)).astype(np.float32).astype(frame.dtype)
             fb.packed_gemm(a[:m], packed, beta=beta, bias=bias, out=out)
             assert_array_equal(wide(frame), wide(expected), err_msg=f"{m}x{n}x{k}")
+
+
+def test_short_columns_that_lie_end_to_end_are_written_within_out(isa, rng):
+    for m, n in itertools.product([2, 3, 4, 9], [2, 5, 19, 1100]):
+        a, b = small_integers(rng, (m, 5)), small_integers(rng, (5, n))
+        out = against_guard_page(np.full((m, n), np.nan, np.float32), "last", "F", writable=True)
+        assert_array_equal(fb.packed_gemm(a, fb.pack(b), out=out), a @ b)
 
 
 @pytest.mark.parametrize("k", [1, 2])

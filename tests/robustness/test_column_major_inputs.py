@@ -1,0 +1,88 @@
+"""A column-major `a` by a few columns, where the lanes run down `a`."""
+
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import fbgemm_py as fb
+
+from operands import each_simd_set, exact_weights
+from placement import LAYOUTS, against_guard_page
+from reference import assert_same_bits, assert_same_values, dtype_of, small_integers, wide
+from summation_order import product_in_order
+
+
+@each_simd_set
+@pytest.mark.parametrize(
+    "n, k", [(1, 15), (1, 2063), (2, 2064), (3, 45), (7, 100), (9, 1100), (16, 600), (22, 530)]
+)
+def test_sums_keep_the_stated_order(isa, rng, n, k):
+    a, b = rng.standard_normal((k, 100), np.float32).T, rng.standard_normal((k, n), np.float32)
+    assert_same_bits(a @ fb.pack(b), product_in_order(a, b, None, None))
+
+
+@each_simd_set
+@pytest.mark.parametrize(
+    "name, block",
+    [("float32", None), ("bfloat16", None), ("float8_e4m3fn", "channel"), ("float8_e5m2", (32, 1))],
+    ids=str,
+)
+def test_the_bits_are_those_of_row_major(isa, rng, name, block):
+    """Columns that lie whole pages apart, as with 256 or 1024 rows, are read fewer at a time."""
+    values = rng.standard_normal(1024 * 700, np.float32)
+    depths = itertools.cycle([1, 16, 17, 31, 48, 90, 130, 257, 700])
+    for n, m in itertools.product(range(1, 24), [33, 97, 256, 531, 1024]):
+        k = next(depths)
+        a, packed = values[: m * k].reshape(k, m).T, fb.pack(rng.standard_normal((k, n)), name, block=block)
+        assert_same_bits(a @ packed, a.copy("C") @ packed)
+
+
+@each_simd_set
+@pytest.mark.parametrize("end", ["first", "last"])
+@pytest.mark.parametrize("input_type", ["float32", "float64", "bfloat16"])
+def test_every_row_counts_once_and_nothing_else_is_touched(isa, rng, input_type, end):
+    """The last vector overlaps the one before it."""
+    for (n, k), m in itertools.product([(1, 21), (2, 5), (5, 9)], [16, 20, 31, 63, 64, 65, 113, 1030, 4100]):
+        packed, weights = exact_weights(rng, (k, n), ("float32", None))
+        a, bias = (
+            against_guard_page(small_integers(rng, (m, k), input_type), end, "F"),
+            small_integers(rng, n),
+        )
+        out = against_guard_page(small_integers(rng, (m, n)), end, writable=True)
+        expected = wide(a) @ weights + out + bias
+        assert_array_equal(fb.packed_gemm(a, packed, beta=1, bias=bias, out=out), expected, f"{m}x{n}x{k}")
+
+
+@each_simd_set
+@pytest.mark.parametrize("input_type", ["float32", "float64", "float16", "int8"])
+def test_long_columns_in_any_layout_and_among_threads(isa, rng, input_type):
+    """Those that need converting fill the scratch, and 130 rows of them leave a last block of two."""
+    layouts = ["column-major", "column-major unaligned", "column-major byte-swapped"]
+    for m, n, k in [(130, 2, 4111), (1100, 12, 527)]:
+        packed, weights = exact_weights(rng, (k, n), ("float32", None))
+        a = small_integers(rng, (m, k)).astype(dtype_of(input_type))
+        expected = wide(a) @ weights
+        for layout, threads in zip(layouts, [1, 3, 2], strict=True):
+            assert_array_equal(fb.packed_gemm(LAYOUTS[layout](a), packed, threads=threads), expected)
+        assert_array_equal(a[:, ::-1].copy("F")[:, ::-1] @ packed, expected)
+
+
+@each_simd_set
+@pytest.mark.parametrize("k", [40, 300])
+def test_nan_touches_only_its_own_row_or_column(isa, rng, k):
+    a, codes = small_integers(rng, (70, k)).copy("F"), small_integers(rng, (k, 6), "float8_e4m3fn")
+    a[55, k - 1] = codes[3, 4] = np.nan
+    expected = np.nan_to_num(wide(a)) @ np.nan_to_num(wide(codes))
+    expected[55] = expected[:, 4] = np.nan
+    assert_same_values(a @ fb.pack(codes), expected)
+
+
+def test_bfloat16_precision_rounds_it_as_it_does_row_major(isa, rng):
+    for n, k in [(8, 300), (12, 100), (16, 2100)]:
+        a, packed = (
+            rng.standard_normal((100, k), np.float32),
+            fb.pack(rng.standard_normal((k, n)), "bfloat16"),
+        )
+        assert_same_bits(*(fb.packed_gemm(a.copy(order), packed, precision="bfloat16") for order in "FC"))
