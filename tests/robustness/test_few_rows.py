@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 import fbgemm_py as fb
 
+from operands import each_simd_set
 from placement import against_guard_page
 from reference import assert_same_bits, dtype_of, small_integers, wide
 from summation_order import product_in_order

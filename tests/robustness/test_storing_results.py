@@ -66,13 +66,23 @@ def in_frame(old):
 
 
 @pytest.mark.parametrize(
-    "name, precision", [("float32", "float32"), ("float8_e4m3fn", "float32"), ("float8_e4m3fn", "bfloat16")]
+    "name, block, precision",
+    [
+        ("float32", None, "float32"),
+        ("float8_e4m3fn", None, "float32"),
+        ("float8_e4m3fn", None, "bfloat16"),
+        ("float8_e5m2", (32, 1), "float32"),
+    ],
+    ids=str,
 )
-def test_bias_and_relu_follow_the_scaled_sums(isa, rng, name, precision):
+def test_bias_and_relu_follow_the_scaled_sums(isa, rng, name, block, precision):
     """Zen 5's lean tiles apply them in registers. The last shapes have an `out` or an `a` that exceeds L2."""
-    shapes = [*((m, n, k) for m in (3, 4, 5, 7, 8, 13, 45) for n, k in [(64, 3), (100, 13), (200, 40)])]
+    shapes = [(m, n, k) for m in (3, 4, 5, 7, 8, 13, 45) for n, k in [(64, 3), (100, 13), (200, 40)]]
     for m, n, k in [*shapes, (1103, 256, 2), (1103, 256, 20), (5003, 128, 100)]:
-        packed, bias = fb.pack(rng.standard_normal((k, n)), name), rng.standard_normal(n, np.float32)
+        packed, bias = (
+            fb.pack(rng.standard_normal((k, n)), name, block=block),
+            rng.standard_normal(n, np.float32),
+        )
         a = rng.standard_normal((m, k), np.float32)
         a[1, 0], a[2], bias[1:4] = np.nan, 0, [-0.0, -np.inf, np.inf]
         sums = fb.packed_gemm(a, packed, precision=precision)
@@ -113,7 +123,9 @@ def test_alpha_and_out_join_the_sums_in_the_stated_order(isa, rng, name, precisi
                 assert_same_bits(out, expected)
 
 
-@pytest.mark.parametrize("m, n, k", [(2300, 1000, 16), (2300, 1000, 40), (300, 1100, 128), (9000, 64, 130)])
+@pytest.mark.parametrize(
+    "m, n, k", [(2300, 1000, 16), (2300, 1000, 40), (300, 1100, 128), (70, 320, 768), (9000, 64, 130)]
+)
 def test_a_large_out_is_added_to_once(isa, rng, m, n, k):
     a, b, old = small_integers(rng, (m, k)), small_integers(rng, (k, n)), small_integers(rng, (m, n))
     assert_array_equal(fb.packed_gemm(a, fb.pack(b), alpha=-2, beta=1, out=old.copy()), old - 2 * (a @ b))
