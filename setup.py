@@ -22,7 +22,6 @@ X86_FLAGS = {
     "isa_avx512_bf16": {"unix": [*AVX512, "-mavx512vbmi", "-mavx512bf16"], "msvc": ["/arch:AVX512"]},
     "isa_amx_bf16": {"unix": [*AVX512, "-mavx512vbmi", "-mavx512bf16"]},
 }
-SIMD_SETS = {*X86_FLAGS, "isa_neon"}
 COMMON_FLAGS = {
     "unix": [
         *("-std=gnu11", "-O3", "-g0", "-ffp-contract=off", "-fno-fast-math", "-fvisibility=hidden"),
@@ -41,8 +40,10 @@ ABI3 = not sysconfig.get_config_var("Py_GIL_DISABLED")
 def core_flags(source: str, family: str, platform: str) -> list[str]:
     """The flags for one C file. `platform` is a wheel's, such as "linux-x86_64" or "win-arm64"."""
     flags = COMMON_FLAGS[family] + (STRICT_FLAGS[family] if os.environ.get("FBGEMM_WERROR") else [])
-    if family == "unix" and Path(source).stem not in SIMD_SETS:
-        flags.append("-fno-schedule-insns2")  # only the vector loops gain by it, and it swells the wheel
+    if family == "unix" and Path(source).stem == "isa_generic":
+        flags.append(
+            "-fno-schedule-insns2"
+        )  # a few percent of the last resort's speed, for 6 KB of the wheel
     x86_flags = X86_FLAGS.get(Path(source).stem, {}).get(family, [])
     if platform.startswith("macosx"):  # one command may compile for both architectures
         only_for_x86 = [part for flag in x86_flags for part in ("-Xarch_x86_64", flag)]
