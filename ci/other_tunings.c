@@ -87,7 +87,8 @@ static void check_shape(const fb_kernel_set *own, int m, int n, int k) {
                           .bias = view_of(below(2) ? noise : NULL, 1, n),
                           .alpha = has_epilogue && below(2) ? 0.7f : 1,
                           .beta = (float)(has_epilogue * below(2)),
-                          .activation = (fb_activation)(has_epilogue * below(below(2) ? FB_SILU + 1 : FB_RELU + 1)),
+                          .activation =
+                              (fb_activation)(has_epilogue * below(below(2) ? FB_SILU + 1 : FB_RELU + 1)),
                           .allow_bfloat16 = !below(4),
                           .threads = 1};
     if (!below(4)) {

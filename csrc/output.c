@@ -96,7 +96,7 @@ void fb_finish_tile(const fb_worker *worker, fb_rows sums, const fb_columns *col
     if (product->b->has_nan)
         restore_nan_columns(product->b, sums, rows, panel, panels);
     const int direct = fb_direct_panels(product, panel, panels);
-    /* A masked load waits for any masked store to the same line's worth of bytes. */
+    /* With shorter rows, each one's masked load would wait for the last one's store. */
     const bool masks_edge = direct < panels && worker->set->has_masks &&
                             fb_view_has_float_rows(&product->out) &&
                             (product->beta == 0 || product->out.cols > FB_PANEL);

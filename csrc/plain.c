@@ -117,7 +117,7 @@ static bool suits_adding_to_out(const fb_worker *worker, const fb_plain *p) {
         return false;
     if (p->swept_rows && fb_has_wide_tiles(worker->set) && fb_exceeds_l2(&worker->product->out, 8))
         return false;
-    return p->cols % FB_PANEL == 0 || p->cols >= fb_max(4 * p->depth, 2 * FB_PANEL);
+    return p->cols % FB_PANEL == 0 || p->cols >= 2 * fb_max(p->depth, FB_PANEL / 2) + FB_PANEL;
 }
 
 /* Takes the whole panels, since the kernel reads whole vectors of its addend. Returns how many those are. */

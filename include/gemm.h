@@ -42,7 +42,7 @@ typedef struct {
     bool takes_amx;
     bool pairs_in_tiles;  /* there is one group, so pairs are not kept, and a slab has all of K */
     bool takes_long_rows; /* unless a block has fewer than FB_FEWEST_LONG_ROWS */
-    bool is_columnwise;   /* unless it has fewer than FB_PANEL */
+    bool is_columnwise;   /* unless a block has fewer than FB_PANEL rows */
     bool is_brief;
     bool alternates; /* it takes the units in the opposite order to the last time */
 } fb_plan;
@@ -269,8 +269,7 @@ void fb_find_segments(const fb_worker *worker, int64_t panel, int panels, int64_
 fb_multiply_kernel *fb_prepare_slice(const fb_worker *worker, int64_t panel, int panels, int64_t k,
                                      int64_t end, fb_tile *tile);
 
-/* Part of a matrix of one panel as floats, without any scales. If it needs widening, it must fit in scratch.
- */
+/* Part of a matrix of one panel as floats, without scales. If it needs widening, it must fit in scratch. */
 const float *fb_load_lone_panel(const fb_worker *worker, int64_t k, int depth);
 
 /* Points `tile` at the slice's widened weights, and returns the kernel that reads them. */
@@ -384,8 +383,7 @@ enum { FB_FEWEST_LONG_ROWS = 3 * FB_SHUFFLED_TILE_ROWS }; /* fewer could leave a
 bool fb_suits_long_rows(const fb_kernel_set *set, const fb_product *product);
 void fb_multiply_long_rows(const fb_worker *worker, int64_t row, int rows);
 
-/* The way for a column-major `a` by a few columns, which needs none either. It takes at least FB_PANEL rows.
- */
+/* The way for a column-major `a` by a few columns, which needs no slabs either. */
 bool fb_suits_columnwise(const fb_kernel_set *set, const fb_product *product);
 int fb_most_columnwise_rows(const fb_product *product, int64_t slab_floats);
 void fb_multiply_columnwise(const fb_worker *worker, int64_t row, int rows);
@@ -482,13 +480,14 @@ FB_INLINE bool fb_has_long_columns(const fb_view *out) {
 /* With up to FB_PANEL columns in all, the rows of sums can be this far apart, so that a vector holds several.
  */
 FB_INLINE int fb_dense_width(int cols) { return cols > 8 ? 16 : cols > 4 ? 8 : cols == 3 ? 4 : cols; }
-FB_INLINE int fb_narrow_width(int cols) {
-    return cols > FB_PANEL ? (int)fb_round_up(cols, FB_PANEL) : fb_dense_width(cols);
-}
 /* Such a vector needs the columns' values over and over. Returns `lanes`, or NULL if `values` is. */
 const float *fb_repeated(const float *values, int width, float *lanes);
 /* fb_finish_tile for such rows, except that it leaves NaN weights to the caller. */
 void fb_finish_dense_rows(const fb_worker *worker, float *sums, int64_t row, int rows);
+
+FB_INLINE int fb_narrow_width(int cols) {
+    return cols > FB_PANEL ? (int)fb_round_up(cols, FB_PANEL) : fb_dense_width(cols);
+}
 
 FB_INLINE fb_rows fb_out_rows(const fb_view *out, int64_t row, int64_t panel) {
     return (fb_rows){(float *)fb_view_at(out, row, panel * FB_PANEL), (ptrdiff_t)(out->row_stride / 4)};

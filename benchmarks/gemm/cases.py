@@ -12,6 +12,9 @@ NARROW_PEERS = ("FBGEMM fp16", "oneDNN bf16", "NumKong fp8")
 DOTS = {"float32": "bf16 dot", "bfloat16": "bf16 dot, bf16 in and out"}  # by the type of `a` and the result
 EVERYONE = (*FP32_PEERS, *NARROW_PEERS, "fp32", E4M3, *DOTS.values())
 OTHER_FP8 = ("e5m2", "e4m3fnuz", "e5m2fnuz", "e4m3b11fnuz")
+# Other forms of the call: ours, and then its peers.
+COLUMN_MAJOR = tuple(f"{name}, column-major a" for name in ("fp32", "NumPy", "NumPy (N, K)"))
+ADDING = tuple(f"{name}, adding" for name in ("fp32", "SciPy", "SciPy (N, K)"))
 BLOCKED = ("e4m3fn 128x128", "e4m3fn 32x1")
 
 
@@ -77,6 +80,8 @@ CASES = [
     *(Case(group, *shape) for group, shapes in _AWKWARD.items() for shape in shapes),
     *(Case("random", *shape, (*FP32_PEERS, "fp32")) for shape in islice(_random_shapes(), 80)),
     *(Case("random tall", *shape, _TALL) for shape in islice(_random_shapes(64), 40)),
+    *(Case("column-major", *shape, COLUMN_MAJOR) for shape in islice(_random_shapes(2), 40)),
+    *(Case("adding", *shape, ADDING) for shape in islice(_random_shapes(), 40)),
     Case("call", 1, 64, 64, ("NumPy", "fp32", E4M3)),
     *(Case("fused", m, 3072, 768, _FUSED) for m in (1, 16, 128)),
     *(

@@ -1,4 +1,7 @@
-"""Each library, called in its fastest way. Everyone returns a new result, and nobody's packing is timed."""
+"""Each library, called in its fastest way. Nobody's packing is timed.
+
+Everyone returns a new result, except those who add to `out`.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,6 +13,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
+from scipy.linalg.blas import sgemm
 
 import fbgemm_py as fb
 
@@ -84,6 +88,27 @@ def _with_activations_times(factor: float, plain: Contender) -> Contender:
     return plain._replace(bind=lambda a, w: plain.bind(a * factor, w), expect=lambda y: y * factor)
 
 
+def _with_column_major_a(plain: Contender) -> Contender:
+    return plain._replace(bind=lambda a, w: plain.bind(a.copy("F"), w))
+
+
+def _zeros_for(a: np.ndarray, w: Any) -> np.ndarray:
+    return np.zeros((len(a), w.shape[1]), np.float32)
+
+
+def _add_with_sgemm(a: np.ndarray, w: np.ndarray) -> Call:
+    """BLAS is column-major, so it makes the transposed result. Keywords would slow its call."""
+    is_transposed = w.flags.f_contiguous
+    return partial(
+        sgemm, 1.0, w if is_transposed else w.T, a.T, 1.0, _zeros_for(a, w).T, is_transposed, False, True
+    )
+
+
+def _add_with_packed_gemm(a: np.ndarray, w: fb.PackedMatrix) -> Call:
+    out = _zeros_for(a, w)
+    return lambda: fb.packed_gemm(a, w, beta=1, out=out)
+
+
 _E4M3 = "float8_e4m3fn"
 _DOT = _ours("bfloat16", precision="bfloat16")._replace(can_run="bf16" in fb.get_isa())
 
@@ -138,4 +163,13 @@ CONTENDERS = {
     "e4m3fn bias gelu": _with_bias_and_gelu(_ours(_E4M3)),
     **{f"fp32 threads={count}": _ours("float32", threads=count) for count in (1, 2)},
     **{f"e4m3fn threads={count}": _ours(_E4M3, threads=count) for count in (1, 2)},
+}
+CONTENDERS |= {
+    **{
+        f"{name}, column-major a": _with_column_major_a(CONTENDERS[name])
+        for name in ("NumPy", "NumPy (N, K)", "fp32")
+    },
+    "SciPy, adding": CONTENDERS["NumPy"]._replace(bind=_add_with_sgemm, expect=np.transpose),
+    "SciPy (N, K), adding": CONTENDERS["NumPy (N, K)"]._replace(bind=_add_with_sgemm, expect=np.transpose),
+    "fp32, adding": CONTENDERS["fp32"]._replace(bind=_add_with_packed_gemm),
 }

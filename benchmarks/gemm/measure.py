@@ -84,7 +84,7 @@ def measure(only: str, seconds: float, avx2: bool) -> dict[str, Any]:
         "isa": fb.get_isa(),
         "blas": [info["architecture"] for info in threadpool_info() if "architecture" in info],
         "versions": {
-            name: version(name) for name in ("numpy", "ml_dtypes", "torch", "onnxruntime", "numkong")
+            name: version(name) for name in ("numpy", "scipy", "ml_dtypes", "torch", "onnxruntime", "numkong")
         },
         "cases": rows,
         "conversions": conversions,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from statistics import geometric_mean, median
 from typing import Any
 
-from .cases import BLOCKED, DOTS, E4M3, FP32_PEERS, OTHER_FP8
+from .cases import ADDING, BLOCKED, COLUMN_MAJOR, DOTS, E4M3, FP32_PEERS, OTHER_FP8
 
 Row = dict[str, Any]
 
@@ -14,7 +14,8 @@ def shape_of(row: Row) -> str:
 
 
 def fastest_fp32_peer(row: Row) -> str:
-    return min((name for name in FP32_PEERS if name in row["us"]), key=row["us"].get)
+    peers = *FP32_PEERS, *COLUMN_MAJOR[1:], *ADDING[1:]
+    return min((name for name in peers if name in row["us"]), key=row["us"].get)
 
 
 def speedup(row: Row, name: str, other: str) -> float:
@@ -58,6 +59,8 @@ _GOALS = [
     ),
     ("fp32 / fastest fp32 peer, listed shapes", _beside_peers(), [("fp32", "peer")], 1),
     ("fp32 / fastest fp32 peer, random shapes", _group("random"), [("fp32", "peer")], 1),
+    ("fp32, column-major a / NumPy", _group("column-major"), [(COLUMN_MAJOR[0], "peer")], 1),
+    ("fp32, adding to out / SciPy's sgemm", _group("adding"), [(ADDING[0], "peer")], 1),
     ("fp32, M=512, model layers / FMA peak", _beside_peers(512), [("fp32", "peak")], 1),
     ("e4m3fn, M of 64 and more / our fp32", _beside_peers(64), [(E4M3, "fp32")], 1),
     ("e4m3fn, random tall shapes / our fp32", _group("random tall"), [(E4M3, "fp32")], 1),
