@@ -17,7 +17,6 @@
 #define HAS_HALF_PANELS
 #define HAS_SQUARES /* see squares.h */
 #define HAS_SHIFT
-#define ROUNDS_TO_FLOAT16
 #define LOADS_SHIFTED      /* see vec_load_shifted */
 #define MULTIPLIES_BY_LANE /* see vec_fma_two */
 #define TRANSPOSE_SIZE 4
@@ -282,6 +281,8 @@ FB_PRIMITIVE vec halves_to_floats(halves h) {
 
 FB_PRIMITIVE vec vec_load_float16(const void *p) { return halves_to_floats(halves_load(p)); }
 
+#if defined(__GNUC__) || defined(__clang__) /* cl.exe may lack these intrinsics */
+#define ROUNDS_TO_FLOAT16
 FB_PRIMITIVE uint8x16_t as_float16(float32x4_t a, float32x4_t b) {
     return vreinterpretq_u8_f16(vcvt_high_f16_f32(vcvt_f16_f32(a), b));
 }
@@ -290,6 +291,7 @@ FB_PRIMITIVE void vec_store_float16(void *p, vec x) {
     store_bytes(p, 0, as_float16(x.q0, x.q1));
     store_bytes(p, 1, as_float16(x.q2, x.q3));
 }
+#endif
 
 FB_PRIMITIVE float32x4_t shifted_quad(int8x8_t codes, bool odd, int count, uint16_t mask) {
     const int16x8_t widened = count == 4 ? vshll_n_s8(codes, 4) : vshll_n_s8(codes, 5);
