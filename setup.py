@@ -41,9 +41,7 @@ def core_flags(source: str, family: str, platform: str) -> list[str]:
     """The flags for one C file. `platform` is a wheel's, such as "linux-x86_64" or "win-arm64"."""
     flags = COMMON_FLAGS[family] + (STRICT_FLAGS[family] if os.environ.get("FBGEMM_WERROR") else [])
     if family == "unix" and Path(source).stem == "isa_generic":
-        flags.append(
-            "-fno-schedule-insns2"
-        )  # a few percent of the last resort's speed, for 6 KB of the wheel
+        flags.append("-fno-schedule-insns2")  # trades a little of its speed for 6 KB of the wheel
     x86_flags = X86_FLAGS.get(Path(source).stem, {}).get(family, [])
     if platform.startswith("macosx"):  # one command may compile for both architectures
         only_for_x86 = [part for flag in x86_flags for part in ("-Xarch_x86_64", flag)]

@@ -13,9 +13,7 @@ enum {
 typedef char levels_fit[(LEVELS + 1) * 2 * FB_PANEL * (BLOCK_ROWS + FB_PANEL) <= FB_SUMS_FLOATS ? 1 : -1];
 typedef char a_converted_tile_fits[TALLEST_TILE * (FB_LONGEST_DOTS + FB_PANEL) <= SLAB_FLOATS ? 1 : -1];
 
-static bool is_read_in_place(const fb_view *a) {
-    return a->type == FB_FLOAT32 && !a->swapped && a->row_stride == 4;
-}
+static bool is_read_in_place(const fb_view *a) { return a->type == FB_FLOAT32 && !a->swapped; }
 
 /* The result must be transposed instead, and a wide tile wastes the rows that it lacks. */
 static bool beats_transposing(const fb_kernel_set *set, const fb_product *product) {
@@ -64,13 +62,14 @@ static void run_pass(const fb_kernel_set *set, const fb_columnwise *pass, const 
 }
 
 /* How many columns of `a` a pass reads side by side. If they lie whole pages apart, L1 has ways for only a
- * few. */
-static int most_streams(const fb_columnwise *p) {
-    return p->step * p->a_stride % 4096 == 0 && p->cols <= 4 && p->rows >= 256 ? 8 : 32;
+ * few. A wide tile of many columns loses less by that than by storing its chains more often. */
+static int most_streams(const fb_kernel_set *set, const fb_columnwise *p) {
+    const bool crowds_l1 = p->step * p->a_stride % 4096 == 0 && p->rows >= 256;
+    return crowds_l1 && (p->cols <= 4 || !fb_has_wide_tiles(set)) ? 8 : 32;
 }
 
 static void add_in_passes(const fb_kernel_set *set, const fb_columnwise *p, fb_chain chain) {
-    const int part = (int)fb_ceil_div(chain.depth, fb_ceil_div(chain.depth, most_streams(p)));
+    const int part = (int)fb_ceil_div(chain.depth, fb_ceil_div(chain.depth, most_streams(set, p)));
     for (; chain.depth > part; chain.depth -= part) {
         run_pass(set, p, &(fb_chain){chain.a, chain.weights, part, 0, chain.level, 0, chain.resumes}, 1);
         chain.a += part * p->step * p->a_stride;
@@ -92,7 +91,7 @@ static void add_piece(const fb_kernel_set *set, const fb_columnwise *p, const ch
         chains[turn] = (fb_chain){a + lane * p->a_stride, weights + lane, steps, lane < gap ? 0 : gap, level,
                                   merges[turn],           false};
     }
-    const int passes = (int)fb_ceil_div(steps * FB_PANEL, most_streams(p)),
+    const int passes = (int)fb_ceil_div(steps * FB_PANEL, most_streams(set, p)),
               at_once = (int)fb_ceil_div(FB_PANEL, passes);
     for (int done = 0; done < FB_PANEL; done += at_once) {
         if (at_once == 1)

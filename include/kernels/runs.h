@@ -103,7 +103,6 @@ FB_INLINE void copy_floats(const char *source, int64_t source_stride, int count,
         memcpy(target + i * stride, source + i * source_stride, 4);
 }
 
-/* The last squares overlap the ones before them. */
 /* A plain loop, which compilers widen to the set's vectors. */
 FB_INLINE void interleave(int rows, const char *source, int64_t stride, int cols, float *target) {
     for (ptrdiff_t col = 0; col < cols; col++)
@@ -111,6 +110,7 @@ FB_INLINE void interleave(int rows, const char *source, int64_t stride, int cols
             memcpy(target + col * rows + row, source + row * stride + 4 * col, 4);
 }
 
+/* The last squares overlap the ones before them. */
 static void transpose(const char *source, int64_t source_stride, int rows, int cols, float *target,
                       ptrdiff_t target_stride) {
     if (rows == target_stride && (rows == 2 || rows == 4)) {
