@@ -123,7 +123,7 @@ static void add_part(const fb_worker *worker, fb_columnwise *p, fb_window part) 
         p->column_stride = columns.stride;
         add_piece(worker->set, p, a, columns.data, part.cols);
     } else {
-        const float *weights = fb_load_lone_panel(worker, part.col, part.cols);
+        const float *weights = fb_load_panel(worker, 0, part.col, part.cols);
         p->column_stride = p->step = 1;
         add_in_passes(worker->set, p, (fb_chain){a, weights, part.cols, 0, 1, 1, false});
     }
@@ -146,6 +146,11 @@ void fb_multiply_columnwise(const fb_worker *worker, int64_t row, int rows) {
 
     for (int col = 0; rows % FB_PANEL && col < cols; col++) /* the last vector overlapped the one before it */
         memmove(totals + col * stride + rows - FB_PANEL, totals + col * stride + (rows & -FB_PANEL), FB_LINE);
+    const fb_view *out = &worker->product->out, columns = fb_view_transposed(out);
+    if (fb_view_has_float_rows(&columns) && fb_has_no_epilogue(worker->product) && b->grid_rows != 1) {
+        fb_write_window(&columns, (fb_window){0, row, cols, rows}, totals, stride);
+        return;
+    }
     if (cols > 1)
         worker->set->transpose((const char *)totals, stride * (ptrdiff_t)sizeof(float), lines, rows, sums,
                                width);

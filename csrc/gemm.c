@@ -139,10 +139,16 @@ bool fb_gemm(const fb_kernel_set *set, const fb_product *product) {
     if (!scratch)
         return false;
     const bool is_repeat = repeats_matrix(product->b);
-    if (fb_suits_few_rows(set, product, is_repeat) && runs_alone(product))
-        fb_multiply_few_rows(&(fb_worker){.set = set, .product = product, .scratch = scratch});
-    else
+    fb_worker worker;
+    fb_start_worker(&worker, set, product, scratch, is_repeat);
+    if (fb_suits_few_rows(set, product, is_repeat) && runs_alone(product)) {
+        fb_multiply_few_rows(&worker);
+    } else if (fb_is_small(set, product)) {
+        worker.set = quickest_set(set, product);
+        fb_multiply_small(&worker);
+    } else {
         plan_and_run(set, product, is_repeat, scratch);
+    }
     fb_scratch_release(scratch);
     return true;
 }

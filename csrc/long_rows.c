@@ -40,7 +40,7 @@ void fb_multiply_long_rows(const fb_worker *worker, int64_t row, int rows) {
     }
     for (int64_t k = 0; k < b->k; k += SPAN) {
         const int depth = (int)fb_min(b->k - k, SPAN);
-        tile.weights = (const uint8_t *)fb_load_lone_panel(worker, k, depth);
+        tile.weights = (const uint8_t *)fb_load_panel(worker, 0, k, depth);
         for (int first = 0; first < tiles; first++) {
             tile.a = (const float *)fb_view_at(a, row + first, k);
             tile.rows = (int)fb_ceil_div(rows - first, tiles);

@@ -2,7 +2,11 @@
 #include "cpu.h"
 #include "gemm.h"
 
-enum { MOST_ROWS_AT_ONCE = 96 };
+enum {
+    MOST_ROWS_AT_ONCE = 96,
+    END_TO_END_FLOATS = 6144, /* of sums, which stay in L1 */
+    WHOLE_TILE_ROWS = 48,     /* of any height */
+};
 
 typedef char dense_rows_fit[(FB_MAX_TINY_BLOCK_ROWS + 1) * FB_PANEL / 2 <= FB_TILE_FLOATS ? 1 : -1];
 
@@ -45,9 +49,35 @@ static int store_overrunning(const fb_worker *worker, fb_plain *p) {
 static void finish_densely(const fb_worker *worker, fb_plain *p) {
     float *sums = worker->scratch->segment_sums;
     p->cols = fb_dense_width(p->cols);
-    p->sums = (fb_rows){sums, p->cols};
-    fb_run_plain(worker, p);
-    fb_finish_dense_rows(worker, sums, worker->slab.window.row, worker->slab.window.rows);
+    int64_t row = worker->slab.window.row;
+    for (int rows; p->rows > 0; fb_skip_rows(p, rows), row += rows) {
+        fb_plain part = *p;
+        part.rows = rows = (int)fb_min(p->rows, FB_MAX_TINY_BLOCK_ROWS);
+        part.sums = (fb_rows){sums, p->cols};
+        fb_run_plain(worker, &part);
+        fb_finish_dense_rows(worker, sums, row, rows);
+    }
+}
+
+/* Without masks, only a lone panel can store such rows, each running on into the next. */
+static bool suits_sums_end_to_end(const fb_worker *worker, const fb_plain *p) {
+    return p->cols == worker->product->b->n && (worker->set->has_masks || p->cols < FB_PANEL) &&
+           fb_suits_finishing_end_to_end(worker->product, p->rows);
+}
+
+static void finish_end_to_end(const fb_worker *worker, fb_plain *p) {
+    float *sums = worker->scratch->segment_sums;
+    const float *bias = fb_load_repeated_bias(worker);
+    const int most_rows =
+        WHOLE_TILE_ROWS * (int)fb_max(fb_div(END_TO_END_FLOATS / WHOLE_TILE_ROWS, p->cols), 1);
+    int64_t row = worker->slab.window.row;
+    for (int rows; p->rows > 0; fb_skip_rows(p, rows), row += rows) {
+        fb_plain part = *p;
+        part.rows = rows = (int)fb_min(p->rows, most_rows);
+        part.sums = (fb_rows){sums, p->cols};
+        fb_run_plain(worker, &part);
+        fb_finish_end_to_end(worker, sums, bias, row, rows);
+    }
 }
 
 /* Rows that go by way of scratch are taken a few at a time, while their sums are in L1. Most loops of
@@ -147,6 +177,10 @@ static void finish_in_parts(const fb_worker *worker, fb_plain *p, int64_t panel,
 
 static void finish_result(const fb_worker *worker, const fb_slice *s, fb_plain *p) {
     const fb_matrix *b = worker->product->b;
+    if (suits_sums_end_to_end(worker, p)) {
+        finish_end_to_end(worker, p);
+        return;
+    }
     if (b->n <= FB_PANEL / 2 && !b->has_nan) {
         finish_densely(worker, p);
         return;

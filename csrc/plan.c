@@ -7,11 +7,14 @@ enum {
     /* Work is counted in multiply-adds, of which a core does 40,000 to 100,000 in a microsecond. */
     WRITING_WORK_PER_DISTANT_THREAD = 1250000,
     BRIEF_WORK = 12000000,
+    MOST_SMALL_WORK = 800000, /* beyond this, planning takes too small a part of the time to show */
+    LEAST_SLAB_FLOATS = 32 * 1024,
     /* Each row block reads, and perhaps decodes, the weights again. With this many rows that is cheap. */
     CHEAP_BLOCK_ROWS = 72,
     FREE_BLOCK_ROWS = 120, /* and with this many, for float32, it does not show */
     FREE_DECODING_BLOCK_ROWS = 160,
     SHORT_BLOCK_ROWS = 48,
+    TALLEST_BLOCK_ROWS = 6144, /* for one plain panel of a short K, if no row needs scratch */
     CHEAP_AMX_BLOCK_ROWS = 128,
     CHEAP_COLUMNWISE_ROWS = 1024, /* shorter runs of a column are slow to fetch */
     AMX_SPEEDUP = 8,
@@ -35,6 +38,11 @@ static double work_of(const fb_product *product, bool takes_amx) {
     return rows * (double)(b->is_narrow ? b->n + 1 : fb_round_up(b->n, FB_PANEL)) * (double)fb_max(b->k, 3);
 }
 
+/* The slab gets half of L2; weights and sums stream through the rest. */
+static int64_t slab_floats_for_cpu(void) {
+    return fb_min(fb_max(fb_cpu.l2_bytes / 8, LEAST_SLAB_FLOATS), FB_SLAB_FLOATS);
+}
+
 /* How many rows of all of K a slab has room for. */
 static int64_t rows_with_all_of_k(const fb_matrix *b, int64_t slab_floats, bool has_pairs) {
     return fb_div(slab_floats, fb_round_up(has_pairs ? (b->k + 1) / 2 : b->k, FB_PANEL));
@@ -49,8 +57,13 @@ static int64_t most_block_rows(const fb_product *product, const fb_plan *plan, i
     const fb_matrix *b = product->b;
     const int64_t rows = product->a.rows;
     const int64_t tallest = fb_min(slab_floats / FB_CHUNK, FB_MAX_BLOCK_ROWS);
+    if (plan->is_mirrored)
+        return fb_most_mirrored_rows(product, slab_floats);
     if (plan->is_columnwise)
         return fb_most_columnwise_rows(product, slab_floats);
+    if (b->k <= FB_PANEL && b->n <= FB_PANEL && !b->is_narrow && !takes_dot &&
+        fb_view_has_float_rows(&product->a))
+        return TALLEST_BLOCK_ROWS;
     if (b->k <= FB_TINY_SIDE && b->n <= FB_TINY_SIDE)
         return FB_MAX_TINY_BLOCK_ROWS;
     if (b->k <= FB_CHUNK || b->is_narrow || plan->takes_long_rows)
@@ -66,9 +79,12 @@ static int64_t most_block_rows(const fb_product *product, const fb_plan *plan, i
     return whole_rows >= fewest ? fb_min(whole_rows, tallest) : tallest;
 }
 
+/* Whether the lanes hold rows of `a`. */
+static bool runs_down_columns(const fb_plan *plan) { return plan->is_columnwise || plan->is_mirrored; }
+
 static int tile_height(const fb_kernel_set *set, const fb_product *product, const fb_plan *plan) {
     const fb_matrix *b = product->b;
-    if (plan->is_columnwise)
+    if (runs_down_columns(plan))
         return set->tile_panels * FB_PANEL;
     if (b->n <= 2 * FB_PANEL && fb_takes_dot(set, product))
         return b->n > FB_PANEL ? FB_MAX_ROWS : 2 * set->tile_rows;
@@ -111,6 +127,18 @@ bool fb_few_rows_are_worth_threads(const fb_product *product) {
            threads_for(product->b, work_of(product, false), 2) > 1;
 }
 
+bool fb_is_small(const fb_kernel_set *set, const fb_product *product) {
+    const fb_matrix *b = product->b;
+    const int64_t rows = product->a.rows;
+    const int64_t most_rows =
+        b->k <= FB_CHUNK || b->is_narrow ? slab_floats_for_cpu() / FB_CHUNK : SHORT_BLOCK_ROWS;
+    return rows <= fb_min(most_rows, FB_MAX_BLOCK_ROWS) && b->k <= LEAST_SLAB_FLOATS &&
+           rows * fb_round_up(b->k, FB_PANEL) <= slab_floats_for_cpu() &&
+           work_of(product, false) < fb_min(2 * fb_cpu.work_per_thread, MOST_SMALL_WORK) &&
+           !fb_may_take_bfloat16(product) && !fb_suits_mirroring(set, product) &&
+           !fb_suits_columnwise(set, product);
+}
+
 /* If a thread's weights are a little too many for L2, each has left it by the time that its turn comes again.
  * Starting where the last product ended finds some there. That shows only if fetching them is the limit, and
  * if shares are so long that few units change hands. */
@@ -123,8 +151,8 @@ static bool alternating_pays(const fb_product *product, const fb_split *split) {
 }
 
 /* How many groups a task should take together, or 0 if it makes no difference. */
-static int64_t run_of_groups(const fb_matrix *b) {
-    return b->k <= MOST_WRITING_DEPTH
+static int64_t run_of_groups(const fb_matrix *b, const fb_plan *plan) {
+    return b->k <= MOST_WRITING_DEPTH && !plan->is_mirrored
                ? fb_min(fb_ceil_div(b->n, FB_GROUP * FB_PANEL), FB_MAX_GROUP / FB_GROUP)
                : 0;
 }
@@ -137,11 +165,11 @@ static fb_cut cut_for(const fb_kernel_set *set, const fb_product *product, const
                   fewest_blocks = fb_ceil_div(rows, fb_div(most_rows, height) * height);
     if (threads == 1)
         return (fb_cut){fb_block_rows(rows, fewest_blocks, height, true), false};
-    const int64_t run = run_of_groups(b);
-    const int cheap_rows = plan->is_columnwise ? CHEAP_COLUMNWISE_ROWS
-                           : plan->takes_amx   ? CHEAP_AMX_BLOCK_ROWS
-                           : run               ? SHORT_BLOCK_ROWS
-                                               : CHEAP_BLOCK_ROWS;
+    const int64_t run = run_of_groups(b, plan);
+    const int cheap_rows = runs_down_columns(plan) ? CHEAP_COLUMNWISE_ROWS
+                           : plan->takes_amx       ? CHEAP_AMX_BLOCK_ROWS
+                           : run                   ? SHORT_BLOCK_ROWS
+                                                   : CHEAP_BLOCK_ROWS;
     return fb_find_even_cut(&(fb_cutting){
         .rows = rows,
         .fewest_blocks = fewest_blocks,
@@ -165,7 +193,7 @@ static void size_tasks(const fb_product *product, bool has_halves, int threads, 
     split->across = split->most_units = has_halves ? fb_ceil_div(b->n, FB_GROUP / 2 * FB_PANEL) : groups;
     split->units = fb_ceil_div(product->a.rows, plan->block_rows) * split->across;
     split->threads = (int)fb_min(threads, split->units);
-    split->least_units = fb_min(run_of_groups(b), fb_div(split->units, split->threads));
+    split->least_units = fb_min(run_of_groups(b, plan), fb_div(split->units, split->threads));
     plan->alternates = false;
     if (b->k > plan->slab_depth) { /* between slabs, the sums of a whole task wait in scratch */
         const int64_t fitting_groups = FB_SUMS_FLOATS / (FB_GROUP * FB_PANEL) / plan->block_rows;
@@ -184,12 +212,12 @@ void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int mo
     const int threads = threads_for(b, work, most_threads);
     plan->is_brief = work < BRIEF_WORK;
 
-    /* The slab gets half of L2; weights and sums stream through the rest. */
-    const int64_t slab_floats = fb_min(fb_max(fb_cpu.l2_bytes / 8, 32 * 1024), FB_SLAB_FLOATS);
+    const int64_t slab_floats = slab_floats_for_cpu();
     const bool takes_dot = !takes_amx && fb_takes_dot(set, product);
     plan->pairs_in_tiles = takes_dot && fb_suits_pairing_in_tiles(product, is_repeat);
     const bool has_pairs = takes_amx || takes_dot;
-    plan->is_columnwise = fb_suits_columnwise(set, product);
+    plan->is_mirrored = fb_suits_mirroring(set, product);
+    plan->is_columnwise = !plan->is_mirrored && fb_suits_columnwise(set, product);
     plan->takes_long_rows = fb_suits_long_rows(set, product);
     const int64_t most_rows = most_block_rows(product, plan, slab_floats, takes_dot);
     const fb_cut cut = cut_for(set, product, plan, most_rows, threads, is_repeat);

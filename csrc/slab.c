@@ -210,7 +210,8 @@ void fb_make_plain(fb_worker *worker) {
     take_route(worker, slab, slab->route);
 }
 
-void fb_load_slab(fb_worker *worker, fb_window window) {
+void fb_load_slab(fb_worker *worker, int64_t row, int64_t k, int rows, int depth) {
+    const fb_window window = {row, k, rows, depth};
     fb_slab *slab = &worker->slab;
     if (slab->window.rows && slab->window.row == window.row && slab->window.col == window.col)
         return; /* this thread's last task had the same rows */

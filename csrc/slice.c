@@ -111,12 +111,12 @@ static void widen_slice(const fb_worker *worker, int64_t panel, int panels, int6
     }
 }
 
-const float *fb_load_lone_panel(const fb_worker *worker, int64_t k, int depth) {
+const float *fb_load_panel(const fb_worker *worker, int64_t panel, int64_t k, int depth) {
     const fb_matrix *b = worker->product->b;
     if (b->type == FB_FLOAT32)
-        return (const float *)fb_panel_at(b, 0, k);
+        return (const float *)fb_panel_at(b, panel, k);
     const fb_route route = fb_general_route(worker->set, b->type);
-    worker->set->decoders[route.decoder].widen(fb_panel_at(b, 0, k), fb_code_table_of(b->type),
+    worker->set->decoders[route.decoder].widen(fb_panel_at(b, panel, k), fb_code_table_of(b->type),
                                                (int)fb_ceil_div(depth, FB_STEP), fb_gain_factor(route),
                                                worker->scratch->widened);
     return worker->scratch->widened;

@@ -34,12 +34,37 @@ FB_INLINE int first_of_five(const fb_worker *worker, int64_t panel) {
     return slab->rows == 4 || (slab->rows > FB_MAX_ROWS && slab->rows < 2 * FB_MAX_ROWS) ? 3 : FB_GROUP;
 }
 
+void fb_multiply_slab(fb_worker *worker, int64_t first, int64_t last) {
+    const int64_t n = worker->product->b->n, k = worker->slab.window.col;
+    const fb_row_tiles tiles = fb_cut_rows(worker);
+    const int width = fb_slice_panels(worker, &tiles), depth = fb_slice_depth(worker, &tiles);
+    const int64_t spread_groups = fb_suits_spreading(worker, &tiles) ? (last - first) / FB_GROUP : 0;
+    if (spread_groups)
+        fb_multiply_spread(worker, &tiles, first, spread_groups);
+    int64_t place = spread_groups * FB_GROUP; /* of the next sums */
+    for (int64_t panel = first + place, panels; panel < last; panel += panels, place += width) {
+        const bool has_five = last - panel == FB_GROUP + 1 && width == FB_GROUP;
+        panels = has_five ? first_of_five(worker, panel) : fb_min(width, last - panel);
+        const fb_slice s = {panel, (int)panels, k, k, fb_group_sums(worker, place, width)};
+        if (fb_edge_suits_plain_kernel(worker, n - panel * FB_PANEL) || worker->slab.lacks_pairs)
+            multiply_plainly(worker, &tiles, s);
+        else
+            multiply_group(worker, &tiles, s, depth);
+        worker->slab.is_new = false;
+        worker->slab.lacks_pairs = worker->pairs_in_tiles; /* or else the first group has made them */
+    }
+}
+
 void fb_run_task(fb_worker *worker, const fb_plan *plan, fb_task task) {
     const fb_matrix *b = worker->product->b;
     const int64_t across = plan->split.across, block = fb_div(task.unit, across);
     const int64_t row = block * plan->block_rows, first = (task.unit - block * across) * plan->unit_panels;
     const int64_t last = fb_min(first + task.units * plan->unit_panels, fb_ceil_div(b->n, FB_PANEL));
     const int rows = (int)fb_min(plan->block_rows, worker->product->a.rows - row);
+    if (plan->is_mirrored) {
+        fb_multiply_mirrored(worker, row, rows, first, last);
+        return;
+    }
     if (plan->is_columnwise && rows >= FB_PANEL) {
         fb_multiply_columnwise(worker, row, rows);
         return;
@@ -60,29 +85,34 @@ void fb_run_task(fb_worker *worker, const fb_plan *plan, fb_task task) {
     /* With K = 0 there is still one slab and one slice, both empty, for the epilogue's sake. */
     for (int64_t slab_k = 0; slab_k == 0 || slab_k < b->k; slab_k += plan->slab_depth) {
         const int64_t slab_end = fb_min(slab_k + plan->slab_depth, b->k);
-        fb_load_slab(worker, (fb_window){row, slab_k, rows, (int)(slab_end - slab_k)});
-        if (worker->takes_amx) {
+        fb_load_slab(worker, row, slab_k, rows, (int)(slab_end - slab_k));
+        if (worker->takes_amx)
             fb_multiply_with_amx(worker, first, last);
-            continue;
-        }
-        const fb_row_tiles tiles = fb_cut_rows(worker);
-        const int width = fb_slice_panels(worker, &tiles), depth = fb_slice_depth(worker, &tiles);
-        const int64_t spread_groups = fb_suits_spreading(worker, &tiles) ? (last - first) / FB_GROUP : 0;
-        if (spread_groups)
-            fb_multiply_spread(worker, &tiles, first, spread_groups);
-        int64_t place = spread_groups * FB_GROUP; /* of the next sums */
-        for (int64_t panel = first + place, panels; panel < last; panel += panels, place += width) {
-            const bool has_five = last - panel == FB_GROUP + 1 && width == FB_GROUP;
-            panels = has_five ? first_of_five(worker, panel) : fb_min(width, last - panel);
-            const fb_rows sums = fb_group_sums(worker, place, width);
-            const fb_slice s = {panel, (int)panels, slab_k, slab_k, sums};
-            const bool is_edge = fb_edge_suits_plain_kernel(worker, b->n - panel * FB_PANEL);
-            if (is_edge || worker->slab.lacks_pairs)
-                multiply_plainly(worker, &tiles, s);
-            else
-                multiply_group(worker, &tiles, s, depth);
-            worker->slab.is_new = false;
-            worker->slab.lacks_pairs = worker->pairs_in_tiles; /* or else the first group has made them */
-        }
+        else
+            fb_multiply_slab(worker, first, last);
     }
+}
+
+/* Weights that need widening then stay in L1. */
+FB_INLINE bool is_one_plain_slice(const fb_worker *worker, int64_t panels) {
+    const fb_matrix *b = worker->product->b;
+    const int most_floats = b->type == FB_FLOAT32 ? FB_SLICE_FLOATS : FB_SLICE_FLOATS / 2;
+    return worker->slab.is_plain && b->k <= FB_CHUNK && panels <= FB_MAX_GROUP &&
+           !fb_has_long_columns(&worker->product->out) &&
+           panels * FB_PANEL * fb_round_up(b->k, FB_STEP) <= most_floats;
+}
+
+void fb_multiply_small(fb_worker *worker) {
+    const fb_matrix *b = worker->product->b;
+    const int rows = (int)worker->product->a.rows, panels = (int)fb_ceil_div(b->n, FB_PANEL);
+    if (b->is_narrow) {
+        fb_multiply_narrow(worker, 0, rows);
+        return;
+    }
+    worker->slab_uses = b->n;
+    fb_load_slab(worker, 0, 0, rows, (int)b->k);
+    if (is_one_plain_slice(worker, panels))
+        fb_multiply_slice(worker, NULL, &(fb_slice){0, panels, 0, b->k, fb_group_sums(worker, 0, panels)});
+    else
+        fb_multiply_slab(worker, 0, panels);
 }

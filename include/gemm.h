@@ -43,12 +43,15 @@ typedef struct {
     bool pairs_in_tiles;  /* there is one group, so pairs are not kept, and a slab has all of K */
     bool takes_long_rows; /* unless a block has fewer than FB_FEWEST_LONG_ROWS */
     bool is_columnwise;   /* unless a block has fewer than FB_PANEL rows */
+    bool is_mirrored;
     bool is_brief;
     bool alternates; /* it takes the units in the opposite order to the last time */
 } fb_plan;
 
 void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int most_threads, bool is_repeat,
                      fb_plan *plan);
+/* Whether it needs no plan, since that would give one thread one slab. */
+bool fb_is_small(const fb_kernel_set *set, const fb_product *product);
 /* Whether a product of a few rows by float32 should have more than one. */
 bool fb_few_rows_are_worth_threads(const fb_product *product);
 
@@ -103,7 +106,22 @@ typedef struct {
     fb_slab slab;
 } fb_worker;
 
+/* Loading a slab sets the rest, which GCC would be slow to clear. */
+FB_INLINE void fb_start_worker(fb_worker *worker, const fb_kernel_set *set, const fb_product *product,
+                               fb_gemm_scratch *scratch, bool is_repeat) {
+    worker->set = set;
+    worker->product = product;
+    worker->scratch = scratch;
+    worker->is_repeat = is_repeat;
+    worker->takes_amx = worker->pairs_in_tiles = false;
+    worker->slab.window.rows = 0;
+}
+
 void fb_run_task(fb_worker *worker, const fb_plan *plan, fb_task task);
+/* By the panels from `first` up to `last`. */
+void fb_multiply_slab(fb_worker *worker, int64_t first, int64_t last);
+/* All of a product that is small. */
+void fb_multiply_small(fb_worker *worker);
 
 FB_INLINE bool fb_has_wide_tiles(const fb_kernel_set *set) { return set->tile_panels > 1; }
 
@@ -189,7 +207,7 @@ FB_INLINE bool fb_has_pairable_rows(const fb_view *a) {
            a->col_stride == fb_formats[a->type].size;
 }
 
-void fb_load_slab(fb_worker *worker, fb_window window);
+void fb_load_slab(fb_worker *worker, int64_t row, int64_t k, int rows, int depth);
 /* Sets the data of a dot slab, padded to a multiple of `step`, or leaves that to the pairing kernel. If they
  * `may_stay`, rows that have the right form are not copied. */
 void fb_load_pairs(const fb_worker *worker, fb_slab *slab, int step, bool may_stay);
@@ -269,8 +287,8 @@ void fb_find_segments(const fb_worker *worker, int64_t panel, int panels, int64_
 fb_multiply_kernel *fb_prepare_slice(const fb_worker *worker, int64_t panel, int panels, int64_t k,
                                      int64_t end, fb_tile *tile);
 
-/* Part of a matrix of one panel as floats, without scales. If it needs widening, it must fit in scratch. */
-const float *fb_load_lone_panel(const fb_worker *worker, int64_t k, int depth);
+/* Part of a panel as floats, without scales. If it needs widening, it must fit in scratch. */
+const float *fb_load_panel(const fb_worker *worker, int64_t panel, int64_t k, int depth);
 
 /* Points `tile` at the slice's widened weights, and returns the kernel that reads them. */
 fb_multiply_kernel *fb_use_widened(const fb_worker *worker, fb_tile *tile);
@@ -388,6 +406,11 @@ bool fb_suits_columnwise(const fb_kernel_set *set, const fb_product *product);
 int fb_most_columnwise_rows(const fb_product *product, int64_t slab_floats);
 void fb_multiply_columnwise(const fb_worker *worker, int64_t row, int rows);
 
+/* The way for a column-major `out` and a short K, for the panels from `first` up to `last`. */
+bool fb_suits_mirroring(const fb_kernel_set *set, const fb_product *product);
+int fb_most_mirrored_rows(const fb_product *product, int64_t slab_floats);
+void fb_multiply_mirrored(fb_worker *worker, int64_t row, int rows, int64_t first, int64_t last);
+
 /* The other way to multiply, for all columns of some rows. */
 void fb_multiply_narrow(const fb_worker *worker, int64_t row, int rows);
 /* Scales their sums, which lie fb_narrow_width apart, and finishes them. */
@@ -408,7 +431,7 @@ FB_INLINE bool fb_column_has_nan(const fb_matrix *b, int col) {
 }
 
 FB_INLINE int fb_columns_in(const fb_product *product, int64_t panel, int panels) {
-    return (int)fb_min(panels * FB_PANEL, product->b->n - panel * FB_PANEL);
+    return (int)fb_min(panels * FB_PANEL, product->out.cols - panel * FB_PANEL);
 }
 
 FB_INLINE bool fb_has_at_most_bias_and(const fb_product *product, fb_activation activation) {
@@ -472,9 +495,13 @@ FB_INLINE fb_columns fb_columns_with_bias(const fb_worker *worker, int64_t panel
  * than registers, GCC pops one that was half overwritten, and so waits for all those writes. */
 void fb_finish_tile(const fb_worker *worker, fb_rows sums, const fb_columns *columns, int64_t row, int rows);
 
+FB_INLINE bool fb_has_adjacent_rows(const fb_view *out) {
+    return out->row_stride == fb_formats[out->type].size && out->cols > 1;
+}
+
 /* Such an `out` is best written many rows at a time, and so few panels. */
 FB_INLINE bool fb_has_long_columns(const fb_view *out) {
-    return out->rows >= FB_PANEL && out->row_stride == fb_formats[out->type].size && out->cols > 1;
+    return out->rows >= FB_PANEL && fb_has_adjacent_rows(out);
 }
 
 /* With up to FB_PANEL columns in all, the rows of sums can be this far apart, so that a vector holds several.
@@ -484,6 +511,12 @@ FB_INLINE int fb_dense_width(int cols) { return cols > 8 ? 16 : cols > 4 ? 8 : c
 const float *fb_repeated(const float *values, int width, float *lanes);
 /* fb_finish_tile for such rows, except that it leaves NaN weights to the caller. */
 void fb_finish_dense_rows(const fb_worker *worker, float *sums, int64_t row, int rows);
+
+/* If the rows of `out` lie end to end, so can those of the sums, and the epilogue then has no idle lanes. */
+bool fb_suits_finishing_end_to_end(const fb_product *product, int rows);
+/* That of FB_PANEL such rows; NULL if there is none. */
+const float *fb_load_repeated_bias(const fb_worker *worker);
+void fb_finish_end_to_end(const fb_worker *worker, float *sums, const float *bias, int64_t row, int rows);
 
 FB_INLINE int fb_narrow_width(int cols) {
     return cols > FB_PANEL ? (int)fb_round_up(cols, FB_PANEL) : fb_dense_width(cols);

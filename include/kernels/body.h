@@ -16,6 +16,7 @@
 #ifndef HAS_TABLE
 #include "kernels/activations.h"
 #include "kernels/runs.h"
+#include "kernels/transpose.h"
 
 #include "kernels/bytes.h"
 

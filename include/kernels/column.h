@@ -3,14 +3,9 @@
 
 /* Reads four k of each row from `k` on, and adds those from `first` up to `end` among them. */
 FB_INLINE vec add_column_step(const fb_plain *p, const float *a, int k, int first, int end, vec chain) {
-    const ptrdiff_t stride = p->a_stride;
     const float *weights = (const float *)p->weights + k * FB_PANEL;
     tile_row x;
-    x.p0 = vec_load_quads(a + k, 4 * stride, 4);
-    x.p1 = vec_load_quads(a + k + stride, 4 * stride, 4);
-    x.p2 = vec_load_quads(a + k + 2 * stride, 4 * stride, 4);
-    x.p3 = vec_load_quads(a + k + 3 * stride, 4 * stride, 4);
-    transpose_in_quads(&x);
+    load_transposed(a + k, p->a_stride, 4, &x);
     /* clang-format off */
     if (first < 1) chain = vec_fma_scalar(weights[0], x.p0, chain);
     if (first < 2 && end > 1) chain = vec_fma_scalar(weights[FB_PANEL], x.p1, chain);
@@ -20,10 +15,19 @@ FB_INLINE vec add_column_step(const fb_plain *p, const float *a, int k, int firs
     return chain;
 }
 
+/* For rows of two that lie end to end, so that each quad holds two of them. */
+FB_INLINE vec chains_of_two(const float *weights, const float *a) {
+    const vec upper = vec_load_quads(a, 8, 4), lower = vec_load_quads(a + 4, 8, 4);
+    const vec chain = vec_fma_scalar(weights[0], vec_pick_in_quads(upper, lower, false), vec_splat(0));
+    return vec_fma_scalar(weights[FB_PANEL], vec_pick_in_quads(upper, lower, true), chain);
+}
+
 /* A last step that is not whole overlaps the one before it, or if there is none runs on into the next rows.
  */
 FB_INLINE vec column_chains(const fb_plain *p, const float *a) {
     vec chain = vec_splat(0);
+    if (p->depth == 2)
+        return chains_of_two((const float *)p->weights, a);
     if (p->depth < 4)
         return add_column_step(p, a, 0, 0, p->depth, chain);
     chain = add_column_step(p, a, 0, 0, 4, chain); /* so brief a loop is slow to enter and leave */
@@ -41,7 +45,7 @@ FB_INLINE bool is_lone_column(const fb_plain *p) {
 static FB_NEVER_INLINE int multiply_column(const fb_plain *plain) {
     const fb_plain p = *plain; /* a copy, which no store can alias */
     const vec scale = vec_splat(*p.scales.data), addend = vec_splat(*p.addend.data);
-    const int rows = p.rows - (int)fb_max(4 - p.depth, 0);
+    const int rows = p.rows - (p.depth == 2 ? 0 : (int)fb_max(4 - p.depth, 0));
     if (rows < FB_PANEL)
         return 0;
     for (int next = 0; next < rows; next += FB_PANEL) {

@@ -68,6 +68,15 @@ FB_INLINE void transpose_in_quads(tile_row *x) {
     x->p2 = vec_pick_in_quads(even01, even23, 1);
     x->p3 = vec_pick_in_quads(odd01, odd23, 1);
 }
+
+/* Each vector gets one of the first `count` columns of FB_PANEL rows. */
+FB_INLINE void load_transposed(const float *rows, ptrdiff_t stride, int count, tile_row *x) {
+    x->p0 = vec_load_quads(rows, 4 * stride, count);
+    x->p1 = vec_load_quads(rows + stride, 4 * stride, count);
+    x->p2 = vec_load_quads(rows + 2 * stride, 4 * stride, count);
+    x->p3 = vec_load_quads(rows + 3 * stride, 4 * stride, count);
+    transpose_in_quads(x);
+}
 #endif
 
 FB_INLINE void tile_clear(tile_sums *c) {
