@@ -4,6 +4,7 @@
 
 enum {
     MOST_ROWS_AT_ONCE = 96,
+    MOST_RAGGED_ADDING_DEPTH = 96,
     END_TO_END_FLOATS = 6144, /* of sums, which stay in L1 */
     WHOLE_TILE_ROWS = 48,     /* of any height */
 };
@@ -139,26 +140,35 @@ static int finish_in_tiles(const fb_worker *worker, const fb_slice *s, fb_plain 
     return fb_plain_kernels_of(worker)->multiply_and_finish(&p);
 }
 
-/* A few rows are quicker in tiles that lie apart, and a result in memory in lean ones that sweep. A ragged
- * panel would be left without the variants for an edge. */
+/* It goes without the variants for an edge, which a long K misses. In short rows, a masked load waits for the
+ * store to the row before. */
+static bool adds_ragged_panel(const fb_worker *worker, const fb_plain *p) {
+    const bool has_long_rows = worker->product->b->n > (p->rows > FB_PANEL ? FB_GROUP : 1) * FB_PANEL;
+    return worker->set->has_masks && !worker->slab.is_dot && has_long_rows &&
+           p->depth <= MOST_RAGGED_ADDING_DEPTH;
+}
+
+/* A few rows are quicker in tiles that lie apart, and a result in memory in lean ones that sweep. */
 static bool suits_adding_to_out(const fb_worker *worker, const fb_plain *p) {
     if (!p->is_bare || worker->product->beta == 0 || !fb_has_only_alpha_and_out(worker->product) ||
         worker->slab.lacks_pairs || (p->is_lean && p->rows <= 3))
         return false;
     if (p->swept_rows && fb_has_wide_tiles(worker->set) && fb_exceeds_l2(&worker->product->out, 8))
         return false;
-    return p->cols % FB_PANEL == 0 || p->cols >= 2 * fb_max(p->depth, FB_PANEL / 2) + FB_PANEL;
+    return p->cols % FB_PANEL == 0 || adds_ragged_panel(worker, p) ||
+           p->cols >= 2 * fb_max(p->depth, FB_PANEL / 2) + FB_PANEL;
 }
 
-/* Takes the whole panels, since the kernel reads whole vectors of its addend. Returns how many those are. */
+/* Returns how many of the first panels it took. */
 static int add_to_out(const fb_worker *worker, fb_plain p) {
-    p.cols &= -FB_PANEL;
+    if (!adds_ragged_panel(worker, &p))
+        p.cols &= -FB_PANEL;
     p.scales = fb_alpha_as_scales(worker);
     p.addend = p.sums = p.result;
     p.is_first = p.is_bare = p.is_lean = false;
     p.prefetches_result = p.prefetches_result || fb_exceeds_l2(&worker->product->out, 8);
     fb_plain_kernels_of(worker)->multiply(&p);
-    return p.cols / FB_PANEL;
+    return (int)fb_ceil_div(p.cols, FB_PANEL);
 }
 
 static void finish_in_parts(const fb_worker *worker, fb_plain *p, int64_t panel, int panels) {
@@ -177,7 +187,8 @@ static void finish_in_parts(const fb_worker *worker, fb_plain *p, int64_t panel,
 
 static void finish_result(const fb_worker *worker, const fb_slice *s, fb_plain *p) {
     const fb_matrix *b = worker->product->b;
-    if (suits_sums_end_to_end(worker, p)) {
+    const bool adds = suits_adding_to_out(worker, p);
+    if (!(adds && adds_ragged_panel(worker, p)) && suits_sums_end_to_end(worker, p)) {
         finish_end_to_end(worker, p);
         return;
     }
@@ -186,7 +197,7 @@ static void finish_result(const fb_worker *worker, const fb_slice *s, fb_plain *
         return;
     }
     const int done = p->is_lean && !p->block && fb_finishes_in_tiles(worker) ? finish_in_tiles(worker, s, *p)
-                     : suits_adding_to_out(worker, p)                        ? add_to_out(worker, *p)
+                     : adds                                                  ? add_to_out(worker, *p)
                                                                              : 0;
     if (done == s->panels)
         return;

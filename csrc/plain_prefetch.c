@@ -68,10 +68,19 @@ static bool crowds_shallow_loops(const fb_worker *worker) {
     return worker->product->out.type == FB_FLOAT32 ? k == 5 || k == 6 : k > 2 && k <= FB_MOST_HELD_DEPTH;
 }
 
+/* So few rows gain nothing from weights that stay in L1, and with a short K setting up a slice shows. */
+static bool suits_bare_groups(const fb_worker *worker) {
+    const fb_product *product = worker->product;
+    return worker->slab.window.rows <= 4 && product->b->k <= 12 && product->b->type == FB_FLOAT32 &&
+           !product->b->scales && fb_has_no_epilogue(product) && fb_view_has_float_rows(&product->out);
+}
+
 /* Whole rows are one run, which makes up for crowding L1 a little. */
 int fb_most_plain_columns(const fb_worker *worker) {
     const fb_product *product = worker->product;
     const int64_t n = product->b->n, most = FB_MAX_GROUP * FB_PANEL;
+    if (n > most && suits_bare_groups(worker))
+        return FB_MAX_BARE_GROUP * FB_PANEL;
     if (n <= most / 4 || !fb_cpu.fetches_ahead)
         return (int)most;
     const bool is_cut = is_worth_sweeping(&product->out) && can_sweep(worker)

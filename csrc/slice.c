@@ -3,7 +3,7 @@
 
 enum { MOST_UNSTAGGERED_DEPTH = FB_LEAST_STAGGERED_BYTES / FB_LINE - FB_STEP };
 
-static FB_CACHE_ALIGNED const float zeros[FB_MAX_GROUP * FB_PANEL] = {0};
+static FB_CACHE_ALIGNED const float zeros[FB_MAX_BARE_GROUP * FB_PANEL] = {0};
 const fb_rows fb_no_sums = {(float *)zeros, 0};
 
 static FB_CACHE_ALIGNED const float ones[FB_PANEL] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};

@@ -25,6 +25,7 @@ enum {
     FB_FEWEST_EDGE_ROWS = 48, /* that make up for widening an edge's weights beforehand */
     FB_GROUP = 4,             /* panels; as many as the widest tile has */
     FB_MAX_GROUP = 64,        /* when they are streamed whole, or go to the plain kernel */
+    FB_MAX_BARE_GROUP = 256,  /* when neither their weights nor their sums need scratch */
     FB_MOST_SHORT_GROUPS = 8, /* that are taken as one, when K is short */
     FB_SCALE_ROWS = 512,      /* of all of a slice's panels */
     FB_SLICE_FLOATS = FB_GROUP * FB_CHUNK * FB_PANEL,
@@ -367,8 +368,7 @@ void fb_aim_at_own_slice(const fb_worker *worker, const fb_slice *slice, int row
 void fb_spread_prefetch(const fb_worker *worker, const fb_slice *slice, int64_t row, int tiles,
                         fb_tile *tile);
 
-/* How many columns the plain kernel should take together: at most FB_MAX_GROUP panels, and at least a group.
- */
+/* How many columns the plain kernel should take together, which is at least a group. */
 int fb_most_plain_columns(const fb_worker *worker);
 /* Sets what the plain kernel prefetches, and so whether it is lean. */
 void fb_aim_plain_prefetch(const fb_worker *worker, fb_plain *p);

@@ -192,6 +192,17 @@ FB_INLINE void store_columns(float *target, int cols, vec sum) {
     vec_store(target, sum);
 }
 
+/* With masks it touches only those lanes, except for the dot instructions, where that is not worth the code.
+ */
+FB_INLINE vec load_columns(const float *source, int cols) {
+#if defined(HAS_MASKS) && !defined(HAS_DOT)
+    if (cols)
+        return vec_load_only(source, cols);
+#endif
+    (void)cols;
+    return vec_load(source);
+}
+
 /* Where a tile's chains go: to = total + fma(chain, scale, from). Its panels lie `apart` floats apart. */
 typedef struct {
     tile_row scales;
@@ -203,10 +214,11 @@ typedef struct {
 
 FB_INLINE void fold(int panel, int panels, vec chain, vec scale, const folding *f) {
     const ptrdiff_t place = panel * f->apart;
-    vec sum = f->is_bare ? bare_sum(chain) : vec_fma(chain, scale, vec_load(f->from.data + place));
+    const int cols = panel == panels - 1 ? f->last_cols : 0;
+    vec sum = f->is_bare ? bare_sum(chain) : vec_fma(chain, scale, load_columns(f->from.data + place, cols));
     if (f->has_total)
         sum = vec_add(vec_load(f->total.data + place), sum);
-    store_columns(f->to.data + place, panel == panels - 1 ? f->last_cols : 0, sum);
+    store_columns(f->to.data + place, cols, sum);
 }
 
 /* For every `spacing`-th panel from `first` on. */

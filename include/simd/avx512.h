@@ -99,6 +99,9 @@ FB_PRIMITIVE vec vec_load_first(const void *p, int count) {
     return count == 16 ? vec_load(p)
                        : _mm512_mask_loadu_ps(vec_splat(-0.0f), (__mmask16)((1u << count) - 1), p);
 }
+FB_PRIMITIVE vec vec_load_only(const void *p, int count) {
+    return _mm512_maskz_loadu_ps((__mmask16)((1u << count) - 1), p);
+}
 /* Stores `count` lanes, 1 to 16, and touches no memory beyond them. */
 FB_PRIMITIVE void vec_store_first(void *p, int count, vec x) {
     _mm512_mask_storeu_ps(p, (__mmask16)((1u << count) - 1), x);
