@@ -22,6 +22,12 @@ static bool beats_transposing(const fb_kernel_set *set, const fb_product *produc
     return product->a.rows >= fewest_rows && product->b->k >= (n <= 4 ? 1 : n * n / 3);
 }
 
+/* Those have idle lanes instead of a result to transpose. */
+static bool beats_adjacent_rows(const fb_kernel_set *set, const fb_product *product) {
+    const int64_t n = product->b->n;
+    return n <= 4 || (n <= 12 && product->b->k >= n * n * 2 / 3) || !fb_suits_adjacent_rows(set, product);
+}
+
 bool fb_suits_columnwise(const fb_kernel_set *set, const fb_product *product) {
     const fb_view *a = &product->a;
     const fb_matrix *b = product->b;
@@ -31,7 +37,7 @@ bool fb_suits_columnwise(const fb_kernel_set *set, const fb_product *product) {
     if (b->is_narrow)
         return beats_transposing(set, product) && !fb_takes_pair_dots(set, product);
     return b->n <= FB_PANEL && !b->scales && !b->has_nan && beats_transposing(set, product) &&
-           !fb_takes_dot(set, product) && !fb_takes_amx(set, product);
+           beats_adjacent_rows(set, product) && !fb_takes_dot(set, product) && !fb_takes_amx(set, product);
 }
 
 /* A piece or a chunk. */

@@ -80,6 +80,7 @@ void fb_load_interleaved(const fb_worker *worker, fb_slab *slab) {
     float *target = worker->scratch->slab;
     slab->data = target;
     slab->stride = slab->is_dot ? FB_STEP / 2 : FB_STEP;
+    slab->step = window.rows;
     for (int done = 0; done < window.cols; done += chunk, target += window.rows * FB_CHUNK) {
         const fb_window part = {window.row, window.col + done, window.rows,
                                 (int)fb_min(window.cols - done, chunk)};

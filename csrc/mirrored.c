@@ -102,6 +102,7 @@ void fb_multiply_mirrored(fb_worker *worker, int64_t row, int rows, int64_t firs
         mirror.slab = (fb_slab){.window = {first * FB_PANEL, 0, fb_columns_in(product, first, panels), depth},
                                 .data = worker->scratch->slab,
                                 .stride = stride,
+                                .step = 1,
                                 .padded_k = INT64_MAX,
                                 .route = {FB_DECODE_F32, 0}};
         fb_make_plain(&mirror);

@@ -167,7 +167,8 @@ static int add_to_out(const fb_worker *worker, fb_plain p) {
     p.addend = p.sums = p.result;
     p.is_first = p.is_bare = p.is_lean = false;
     p.prefetches_result = p.prefetches_result || fb_exceeds_l2(&worker->product->out, 8);
-    fb_plain_kernels_of(worker)->multiply(&p);
+    (worker->slab.has_adjacent_rows ? worker->set->multiply_adjacent_rows
+                                    : fb_plain_kernels_of(worker)->multiply)(&p);
     return (int)fb_ceil_div(p.cols, FB_PANEL);
 }
 
@@ -243,6 +244,7 @@ FB_INLINE fb_plain describe_slice(const fb_worker *worker, const fb_slice *s, co
     return (fb_plain){
         .a = tile->a,
         .a_stride = tile->a_stride,
+        .a_step = worker->slab.step,
         .unpaired = {(uintptr_t)unpaired, (ptrdiff_t)a->row_stride, a->type, depth,
                      worker->pairs_in_tiles ? worker->scratch->slab : NULL},
         .weights = tile->weights,
@@ -275,7 +277,7 @@ static void multiply_leading_chunks(const fb_worker *worker, int64_t depth, fb_p
     for (; depth > FB_CHUNK; depth -= FB_CHUNK) {
         fb_plain chunk = *p;
         fb_run_plain(worker, &chunk);
-        p->a += FB_CHUNK;
+        p->a += FB_CHUNK * p->a_step;
         p->weights += FB_CHUNK * FB_LINE;
         p->addend = p->sums;
         p->is_first = p->is_bare = p->is_lean = false;
@@ -286,7 +288,8 @@ static void multiply_leading_chunks(const fb_worker *worker, int64_t depth, fb_p
 void fb_multiply_plain(const fb_worker *worker, const fb_slice *s, const fb_tile *tile) {
     const fb_product *product = worker->product;
     fb_plain rest = describe_slice(worker, s, tile);
-    fb_aim_plain_prefetch(worker, &rest);
+    if (!worker->slab.has_adjacent_rows)
+        fb_aim_plain_prefetch(worker, &rest);
     if (tile->segment_count > 1 && !rest.block)
         multiply_leading_chunks(worker, s->end - s->k, &rest);
     if (s->end < product->b->k) {

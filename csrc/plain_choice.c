@@ -127,6 +127,24 @@ bool fb_suits_plain_kernel(const fb_worker *worker, int rows) {
     return is_small_and_ragged(b, rows) || saves_half_a_panel(worker, rows) || has_short_side(worker, rows);
 }
 
+/* Its tiles lack the variants for an edge or a K of a few, and may repeat some rows. Transposing `a` must
+ * cost more than that. */
+static bool repays_adjacent_tiles(const fb_matrix *b, int64_t rows) {
+    if (b->n <= 2 * FB_PANEL)
+        return rows >= 2 * FB_PANEL || b->k <= FB_CHUNK;
+    const bool ends_in_quad = (b->n - 1) % FB_PANEL<4, is_far = rows> fb_div(2 * fb_cpu.l2_bytes, b->k);
+    return b->n <= FB_GROUP * FB_PANEL && rows >= 64 && b->k >= 8 && (!ends_in_quad || is_far);
+}
+
+/* See kernels/adjacent_rows.h. */
+bool fb_suits_adjacent_rows(const fb_kernel_set *set, const fb_product *product) {
+    const fb_matrix *b = product->b;
+    const fb_view columns = fb_view_transposed(&product->a);
+    return fb_view_has_float_rows(&columns) && b->k > 1 && set->multiply_adjacent_rows &&
+           repays_adjacent_tiles(b, product->a.rows) && (b->grid_rows <= 1 || fb_scales_each_weight(b)) &&
+           !b->is_narrow && !fb_takes_dot(set, product) && !fb_takes_amx(set, product);
+}
+
 /* The plain kernel rounds such a result in registers, which saves more than weights in L3 cost it. */
 static bool gains_by_rounding(const fb_worker *worker, int rows) {
     const fb_product *product = worker->product;

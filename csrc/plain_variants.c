@@ -78,6 +78,8 @@ void fb_run_plain(const fb_worker *worker, fb_plain *p) {
     const int edge_cols = fb_edge_columns(set, p->cols);
     if (worker->slab.lacks_pairs)
         set->multiply_pairing(p);
+    else if (worker->slab.has_adjacent_rows)
+        set->multiply_adjacent_rows(p);
     else if (suits_short_rows(worker, p))
         set->multiply_short_rows(p);
     else if (suits_storing_in_order(worker, p))

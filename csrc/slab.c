@@ -210,6 +210,16 @@ void fb_make_plain(fb_worker *worker) {
     take_route(worker, slab, slab->route);
 }
 
+static void point_at_adjacent_rows(const fb_worker *worker, fb_slab *slab) {
+    const fb_view *a = &worker->product->a;
+    slab->is_plain = slab->has_adjacent_rows = true;
+    slab->takes_quads = false;
+    slab->data = (const float *)fb_view_at(a, slab->window.row, slab->window.col);
+    slab->stride = 1;
+    slab->step = (ptrdiff_t)(a->col_stride / 4);
+    take_route(worker, slab, fb_general_route(worker->set, worker->product->b->type));
+}
+
 void fb_load_slab(fb_worker *worker, int64_t row, int64_t k, int rows, int depth) {
     const fb_window window = {row, k, rows, depth};
     fb_slab *slab = &worker->slab;
@@ -222,10 +232,15 @@ void fb_load_slab(fb_worker *worker, int64_t row, int64_t k, int rows, int depth
     slab->is_plain = false;
     slab->lacks_pairs = false;
     slab->doubled = NULL;
-    slab->is_interleaved = false;
+    slab->is_interleaved = slab->has_adjacent_rows = false;
+    slab->step = 1;
     slab->is_dot = worker->takes_amx || fb_takes_dot(worker->set, worker->product);
     if (worker->takes_amx) {
         fb_load_pairs(worker, slab, FB_AMX_STEP, amx_suits_rows_in_place(worker->product, window.rows));
+        return;
+    }
+    if (rows >= FB_PANEL && fb_suits_adjacent_rows(worker->set, worker->product)) {
+        point_at_adjacent_rows(worker, slab);
         return;
     }
     const bool suits_plain =

@@ -80,18 +80,19 @@ typedef enum {
 typedef struct {
     fb_window window;
     const float *data;
-    ptrdiff_t stride;
-    int64_t padded_k; /* where a last slice starts that is taken from scratch instead, or INT64_MAX */
+    ptrdiff_t stride, step; /* from row to row, and from k to k */
+    int64_t padded_k;       /* where a last slice starts that is taken from scratch instead, or INT64_MAX */
     fb_route route;
     fb_decoding decoding;
     fb_multiply_kernel *doubled; /* NULL unless one tile takes more than FB_MAX_ROWS; never plain */
     bool is_interleaved;         /* for that tile */
-    bool has_headroom; /* `data` lacks FB_HEADROOM of the route's gain, and the scales make up for it */
-    bool is_plain;     /* for the plain kernel, which needs no padding */
-    bool takes_quads;  /* for the last columns, if it is plain */
-    bool is_dot;       /* `data` holds pairs of bfloat16 */
-    bool is_new;       /* until it has been through a group, whose first slice may not be prefetched */
-    bool lacks_pairs;  /* until the pairing kernel has taken it through a group */
+    bool has_headroom;      /* `data` lacks FB_HEADROOM of the route's gain, and the scales make up for it */
+    bool has_adjacent_rows; /* it is plain, and part of a column-major `a` */
+    bool is_plain;          /* for the plain kernel, which needs no padding */
+    bool takes_quads;       /* for the last columns, if it is plain */
+    bool is_dot;            /* `data` holds pairs of bfloat16 */
+    bool is_new;            /* until it has been through a group, whose first slice may not be prefetched */
+    bool lacks_pairs;       /* until the pairing kernel has taken it through a group */
 } fb_slab;
 
 FB_INLINE int fb_chunk_of(const fb_slab *slab) { return slab->is_dot ? FB_DOT_CHUNK : FB_CHUNK; }
@@ -198,8 +199,7 @@ FB_INLINE fb_rows fb_slab_rows(const fb_worker *worker, int64_t k) {
         return (fb_rows){worker->scratch->slab + (k - slab->padded_k),
                          fb_slab_stride((int)(slab->window.col + slab->window.cols - slab->padded_k))};
     const int64_t operands = (k - slab->window.col) >> slab->is_dot;
-    return (fb_rows){(float *)slab->data + operands * (slab->is_interleaved ? slab->window.rows : 1),
-                     slab->stride};
+    return (fb_rows){(float *)slab->data + operands * slab->step, slab->stride};
 }
 
 /* Whether the kernels can make its rows into pairs. */
@@ -216,6 +216,7 @@ void fb_load_pairs(const fb_worker *worker, fb_slab *slab, int step, bool may_st
 void fb_make_pairs(const fb_worker *worker, fb_window window, fb_rows pairs);
 bool fb_suits_pairing_in_tiles(const fb_product *product, bool is_repeat);
 bool fb_suits_plain_kernel(const fb_worker *worker, int rows);
+bool fb_suits_adjacent_rows(const fb_kernel_set *set, const fb_product *product);
 bool fb_suits_plain_dots(const fb_worker *worker, int rows);
 /* Whether it should take so many last columns of a slab that is for the tiles. */
 bool fb_edge_suits_plain_kernel(const fb_worker *worker, int64_t cols);

@@ -210,8 +210,8 @@ typedef struct {
  * `cols` mean nothing. If there is one panel, it stores the rows in order. */
 typedef struct {
     const float *a;
-    ptrdiff_t a_stride;
-    fb_unpaired unpaired; /* for the pairing kernel, in place of `a` */
+    ptrdiff_t a_stride, a_step; /* from row to row, and from k to k, which is 1 except for adjacent rows */
+    fb_unpaired unpaired;       /* for the pairing kernel, in place of `a` */
     const uint8_t *weights;
     ptrdiff_t panel_stride; /* bytes */
     fb_strips scales;
@@ -427,7 +427,10 @@ struct fb_kernel_set {
     void (*multiply_spread)(const fb_plain *plain, fb_streams *streams);
     void (*multiply_few_rows)(const fb_few_rows *rows);  /* NULL in a set that only widens */
     void (*multiply_columnwise)(const fb_columnwise *p); /* likewise */
-    fb_amx_kernels amx;                                  /* NULL in the other sets */
+    /* The plain kernel for an `a_step`, no blocks and a K above 0. Its rows and those above them must be at
+     * least FB_PANEL. NULL without masks. */
+    fb_plain_kernel *multiply_adjacent_rows;
+    fb_amx_kernels amx; /* NULL in the other sets */
     /* Tiles widen 16 bits once for each pass, which beats scratch up to so many runs of `few`. */
     int most_16_bit_dots;
     void (*add_dots)(const fb_dots *dots);

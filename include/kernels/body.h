@@ -77,6 +77,7 @@
 #include "kernels/halved.h"
 #endif
 #if defined(HAS_MASKS) && !defined(HAS_TABLE)
+#include "kernels/adjacent_rows.h"
 #include "kernels/short_rows.h"
 #include "kernels/shuffled.h"
 #include "kernels/two_row_dots.h"
@@ -275,6 +276,7 @@ const fb_kernel_set SET = {
     .add_two_row_dots = multiply_two_row_dots,
     .multiply_shuffled = multiply_shuffled,
     .multiply_short_rows = multiply_short_rows,
+    .multiply_adjacent_rows = multiply_adjacent_rows,
 #endif
 #ifdef SPREADS
     .multiply_spread = multiply_spread,
