@@ -45,9 +45,12 @@ static fb_runs load_rows(const fb_worker *worker, fb_window window, int sums_str
     if (fb_view_has_float_rows(a))
         return (fb_runs){(const float *)fb_view_at(a, window.row, window.col), (ptrdiff_t)(a->row_stride / 4),
                          sums_stride, window.rows};
-    window.rows = (int)fb_min(window.rows, CONVERTED_ROWS);
-    fb_read_window(worker->set, a, window, FB_READ_NEAREST, worker->scratch->slab, STRIDE);
-    return (fb_runs){worker->scratch->slab, STRIDE, sums_stride, window.rows};
+    /* Short rows that lie end to end are converted as one run, and many at a time. */
+    const bool is_one_run = window.cols <= FB_CHUNK && a->row_stride == window.cols * a->col_stride;
+    const int stride = is_one_run ? window.cols : STRIDE;
+    window.rows = (int)fb_min(window.rows, CONVERTED_ROWS * (is_one_run ? fb_div(2 * FB_CHUNK, stride) : 1));
+    fb_read_window(worker->set, a, window, FB_READ_NEAREST, worker->scratch->slab, stride);
+    return (fb_runs){worker->scratch->slab, stride, sums_stride, window.rows};
 }
 
 /* Whether `a` as float32 has more than so many times the size of L2. */

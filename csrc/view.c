@@ -59,12 +59,8 @@ static void copy_short_rows(char *to, int64_t to_stride, const char *from, int64
 
 typedef union {
     double f64[PIECE];
-    int8_t i8[PIECE];
-    int16_t i16[PIECE];
     int32_t i32[PIECE];
     int64_t i64[PIECE];
-    uint8_t u8[PIECE];
-    uint16_t u16[PIECE];
     uint32_t u32[PIECE];
     uint64_t u64[PIECE];
 } piece;
@@ -74,15 +70,10 @@ typedef union {
 
 static void integers_to_doubles(fb_type type, const piece *p, int count, double *doubles) {
     switch (type) {
-    case FB_INT8: EACH_INTEGER(p->i8[i]); break;
-    case FB_INT16: EACH_INTEGER(p->i16[i]); break;
     case FB_INT32: EACH_INTEGER(p->i32[i]); break;
     case FB_INT64: EACH_INTEGER(p->i64[i]); break;
-    case FB_UINT8: EACH_INTEGER(p->u8[i]); break;
-    case FB_UINT16: EACH_INTEGER(p->u16[i]); break;
     case FB_UINT32: EACH_INTEGER(p->u32[i]); break;
-    case FB_UINT64: EACH_INTEGER(p->u64[i]); break;
-    default: EACH_INTEGER(p->u8[i] != 0); break;
+    default: EACH_INTEGER(p->u64[i]); break;
     }
 }
 /* clang-format on */
@@ -102,15 +93,23 @@ static uintptr_t bytes_ahead(const fb_view *view, int64_t stride, int count) {
     const int64_t bytes = count * stride;
     if (view->rows == 1 || stride != view->col_stride || count >= view->cols || !count ||
         bytes > LONGEST_PART)
-        return ALONG;
+        return fb_formats[view->type].size < 8 ? ALONG : 0; /* so many loads keep enough lines in flight */
     return (uintptr_t)fb_ceil_div(ACROSS, bytes) * (uintptr_t)view->row_stride;
 }
 
-/* Contiguous, native-endian floating-point elements. */
+/* Integers of more than 16 bits may need rounding, which for narrowing takes doubles. */
+static bool goes_by_doubles(fb_type type, fb_read_mode mode) {
+    return type == FB_UINT64 ||
+           (type > FB_FLOAT64 && fb_formats[type].size > 2 && mode == FB_READ_FOR_NARROWING);
+}
+
+/* Contiguous, native-endian elements that do not go by way of doubles. */
 static void convert(const fb_kernel_set *set, fb_type type, const char *source, int count, uintptr_t ahead,
                     fb_read_mode mode, float *target) {
     if (type == FB_FLOAT64)
-        set->round_doubles(source, count, bits_to_cut(mode), target);
+        set->round_doubles(source, count, bits_to_cut(mode), ahead, target);
+    else if (type > FB_FLOAT64)
+        set->convert_integers(type, source, count, ahead, target);
     else
         set->decode(type, source, count, ahead, target);
 }
@@ -118,8 +117,8 @@ static void convert(const fb_kernel_set *set, fb_type type, const char *source, 
 static void read_run(const fb_kernel_set *set, const fb_view *view, const char *source, int64_t stride,
                      int count, fb_read_mode mode, float *target) {
     const int size = fb_formats[view->type].size;
-    const bool is_integer = view->type > FB_FLOAT64;
-    if (stride == size && !view->swapped && !is_integer) {
+    const bool needs_doubles = goes_by_doubles(view->type, mode);
+    if (stride == size && !view->swapped && !needs_doubles) {
         convert(set, view->type, source, count, bytes_ahead(view, stride, count), mode, target);
         return;
     }
@@ -127,7 +126,7 @@ static void read_run(const fb_kernel_set *set, const fb_view *view, const char *
         int length = (int)fb_min(PIECE, count - done);
         piece gathered, doubles;
         copy_elements(size, view->swapped, (char *)&gathered, size, source + done * stride, stride, length);
-        if (is_integer) {
+        if (needs_doubles) {
             integers_to_doubles(view->type, &gathered, length, doubles.f64);
             convert(set, FB_FLOAT64, (const char *)&doubles, length, 0, mode, target + done);
         } else {

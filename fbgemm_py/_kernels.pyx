@@ -250,15 +250,23 @@ cdef struct Options:  # as `gemm` takes them
     size_t team
 
 
+include "_uneven.pxi"
+
+
 cdef object multiply(a, Matrix b, out, bias, const Options *options):
     cdef const c.fb_kernel_set *kernels = current_set
     cdef PyArrayObject *header = as_ndarray(a)
     cdef c.fb_product product
     cdef bint done
+    cdef Py_ssize_t index
     if PyArray_NDIM(header) == 0 or PyArray_DIMS(header)[PyArray_NDIM(header) - 1] != b.k:
         raise ValueError(f"a has shape {a.shape}, but b has shape ({b.k}, {b.n}), so a must be (..., {b.k})")
     if out is None:
         out = empty_result(header, b.n, options.out_type)
+    if PyArray_NDIM(header) > 2 and is_quicker_in_parts(a, b, out, options):
+        for index in range(PyArray_DIMS(header)[0]):
+            multiply(a[index], b, out[index], bias, options)
+        return out
     a = describe_or_copy(a, &product.a)
     target = describe_or_copy(out, &product.out)
     if (product.out.rows != product.a.rows or product.out.cols != b.n or product.out.type > c.FB_BFLOAT16

@@ -452,8 +452,11 @@ struct fb_kernel_set {
      * that is 0. `encode` may work in place, but not to fp8. */
     void (*decode)(fb_type type, const void *source, int64_t count, uintptr_t ahead, float *target);
     void (*encode)(fb_type type, bool saturate, const void *floats, int64_t count, void *target);
-    /* To the nearest floats, after a rounding to odd that clears the low bits in `cut`. */
-    void (*round_doubles)(const char *doubles, int count, uint64_t cut, float *target);
+    /* To the nearest floats, after a rounding to odd that clears the low bits in `cut`. It prefetches as
+     * `decode` does. */
+    void (*round_doubles)(const char *doubles, int count, uint64_t cut, uintptr_t ahead, float *target);
+    /* The same with no cut, for any type of integers but uint64, as if they were doubles first. */
+    void (*convert_integers)(fb_type type, const char *source, int count, uintptr_t ahead, float *target);
     /* Rows of float32 or 16 bits, `stride` bytes apart, to the dot decoders' pairs. It pads each to whole
      * vectors with -0, which changes no sum, and prefetches `ahead` bytes beyond what it reads, unless that
      * is 0. */

@@ -23,6 +23,7 @@
 #include "kernels/convert.h"
 #include "kernels/finish.h"
 #include "kernels/layout.h"
+#include "kernels/other_types.h"
 #include "kernels/quantize.h"
 #endif
 
@@ -310,6 +311,7 @@ const fb_kernel_set SET = {
     .decode = decode,
     .encode = encode,
     .round_doubles = round_doubles,
+    .convert_integers = convert_integers,
     .quantize = quantize,
     .quantize_rows = quantize_rows,
     .end_streaming = end_streaming,

@@ -101,25 +101,6 @@ static void decode(fb_type type, const void *source, int64_t count, uintptr_t ah
     WITH_KIND_OF(type, decode_as, limits, source, count, ahead, target)
 }
 
-/* A plain loop, which compilers widen to the set's vectors. */
-FB_INLINE void round_each_double(const char *doubles, int count, uint64_t cut, float *target) {
-    for (int i = 0; i < count; i++) {
-        uint64_t code;
-        double value;
-        memcpy(&code, doubles + (ptrdiff_t)8 * i, 8);
-        code = (code | ((code & cut) + cut)) & ~cut;
-        memcpy(&value, &code, 8);
-        target[i] = (float)value;
-    }
-}
-
-static void round_doubles(const char *doubles, int count, uint64_t cut, float *target) {
-    if (cut)
-        round_each_double(doubles, count, cut, target);
-    else
-        round_each_double(doubles, count, 0, target);
-}
-
 static void encode(fb_type type, bool saturate, const void *floats, int64_t count, void *target) {
     code_limits limits = limits_of(type, saturate);
     WITH_KIND_OF(type, encode_as, limits, floats, count, target)
