@@ -25,7 +25,7 @@ static bool beats_transposing(const fb_kernel_set *set, const fb_product *produc
 /* Those have idle lanes instead of a result to transpose. */
 static bool beats_adjacent_rows(const fb_kernel_set *set, const fb_product *product) {
     const int64_t n = product->b->n;
-    return n <= 4 || (n <= 12 && product->b->k >= n * n * 2 / 3) || !fb_suits_adjacent_rows(set, product);
+    return n <= 8 || (n <= 12 && product->b->k >= n * n * 2 / 3) || !fb_suits_adjacent_rows(set, product);
 }
 
 bool fb_suits_columnwise(const fb_kernel_set *set, const fb_product *product) {

@@ -5,7 +5,7 @@
 
 enum {
     SLAB_PANELS = 15, /* of the weights, whose columns then make whole tiles of four or six */
-    FEWEST_ROWS = 6,
+    FEWEST_ROWS = 9,  /* eight are transposed in whole squares */
     MOST_ROWS = 16384,
 };
 
@@ -22,13 +22,21 @@ static bool can_mirror(const fb_kernel_set *set, const fb_product *product) {
            !b->scales && !b->has_nan && !fb_takes_dot(set, product) && !fb_takes_amx(set, product);
 }
 
-/* It moves each weight and activation instead of each sum. A 16-bit result would be moved one at a time. */
-bool fb_suits_mirroring(const fb_kernel_set *set, const fb_product *product) {
+/* It moves each weight and activation instead of each sum, which for a 16-bit result saves the most. A few
+ * rows leave its last panel ragged, and it feels that more without masks, or with a pass for the epilogue. */
+static int64_t most_depth(const fb_kernel_set *set, const fb_product *product) {
     const fb_view *out = &product->out;
-    if (!fb_has_adjacent_rows(out) || out->rows < FEWEST_ROWS)
-        return false;
-    const int64_t most_k = fb_min(out->rows, 3 * out->cols) * (out->type == FB_FLOAT32 ? 1 : 3);
-    return product->b->k <= most_k && (out->cols > 4 || out->rows >= FB_CHUNK) && can_mirror(set, product);
+    const bool is_slow_at_edges = !set->has_masks || !fb_has_at_most_a_bias(product);
+    if (out->rows < (is_slow_at_edges ? 2 * FB_PANEL : FEWEST_ROWS) ||
+        (out->cols <= 4 && out->rows < FB_CHUNK))
+        return 0;
+    const int64_t rows = is_slow_at_edges || out->rows < FB_PANEL ? out->rows / 2 : out->rows;
+    return fb_min(rows, 3 * out->cols) * (out->type == FB_FLOAT32 ? 1 : 3);
+}
+
+bool fb_suits_mirroring(const fb_kernel_set *set, const fb_product *product) {
+    return fb_has_adjacent_rows(&product->out) && product->b->k <= most_depth(set, product) &&
+           can_mirror(set, product);
 }
 
 int fb_most_mirrored_rows(const fb_product *product, int64_t slab_floats) {

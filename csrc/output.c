@@ -118,41 +118,6 @@ void fb_finish_tile(const fb_worker *worker, fb_rows sums, const fb_columns *col
     }
 }
 
-bool fb_suits_finishing_end_to_end(const fb_product *product, int rows) {
-    const fb_view *out = &product->out;
-    return out->cols % FB_PANEL && out->cols < FB_GROUP * FB_PANEL &&
-           rows >= (product->bias.data ? FB_PANEL : 2) && !product->b->has_nan &&
-           out->col_stride == fb_formats[out->type].size && out->row_stride == out->cols * out->col_stride;
-}
-
-const float *fb_load_repeated_bias(const fb_worker *worker) {
-    const size_t cols = (size_t)worker->product->out.cols;
-    if (!fb_load_bias(worker, 0, (int)fb_ceil_div((int64_t)cols, FB_PANEL)))
-        return NULL;
-    float *bias = worker->scratch->bias; /* a ragged one is always copied */
-    for (size_t done = cols; done < FB_PANEL * cols; done *= 2)
-        memcpy(bias + done, bias, done * sizeof *bias);
-    return bias;
-}
-
-/* FB_PANEL rows are whole vectors, and count as one row. So do any that are left. */
-void fb_finish_end_to_end(const fb_worker *worker, float *sums, const float *bias, int64_t row, int rows) {
-    const fb_view *out = &worker->product->out;
-    fb_product joined = *worker->product;
-    fb_worker finisher;
-    fb_start_worker(&finisher, worker->set, &joined, worker->scratch, false);
-    for (int done = 0, each; done < rows; done += each * (int)joined.out.rows) {
-        each = (int)fb_min(rows - done, FB_PANEL);
-        joined.out.data = fb_view_at(out, row + done, 0);
-        joined.out.rows = fb_max((rows - done) / FB_PANEL, 1);
-        joined.out.cols = each * out->cols;
-        joined.out.row_stride = each * out->row_stride;
-        const fb_columns columns = {0, (int)fb_ceil_div(joined.out.cols, FB_PANEL), bias};
-        fb_finish_tile(&finisher, (fb_rows){sums + done * out->cols, (ptrdiff_t)joined.out.cols}, &columns, 0,
-                       (int)joined.out.rows);
-    }
-}
-
 const float *fb_repeated(const float *values, int width, float *lanes) {
     for (int lane = 0; values && lane < FB_PANEL; lane++)
         lanes[lane] = values[lane & (width - 1)];
@@ -166,7 +131,7 @@ void fb_finish_dense_rows(const fb_worker *worker, float *sums, int64_t row, int
         return;
     }
     if (width == cols && fb_suits_finishing_end_to_end(worker->product, rows)) {
-        fb_finish_end_to_end(worker, sums, fb_load_repeated_bias(worker), row, rows);
+        fb_finish_end_to_end(worker, sums, row, rows);
         return;
     }
     float lanes[FB_PANEL];

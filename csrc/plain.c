@@ -5,8 +5,6 @@
 enum {
     MOST_ROWS_AT_ONCE = 96,
     MOST_RAGGED_ADDING_DEPTH = 96,
-    END_TO_END_FLOATS = 6144, /* of sums, which stay in L1 */
-    WHOLE_TILE_ROWS = 48,     /* of any height */
 };
 
 typedef char dense_rows_fit[(FB_MAX_TINY_BLOCK_ROWS + 1) * FB_PANEL / 2 <= FB_TILE_FLOATS ? 1 : -1];
@@ -57,27 +55,6 @@ static void finish_densely(const fb_worker *worker, fb_plain *p) {
         part.sums = (fb_rows){sums, p->cols};
         fb_run_plain(worker, &part);
         fb_finish_dense_rows(worker, sums, row, rows);
-    }
-}
-
-/* Without masks, only a lone panel can store such rows, each running on into the next. */
-static bool suits_sums_end_to_end(const fb_worker *worker, const fb_plain *p) {
-    return p->cols == worker->product->b->n && (worker->set->has_masks || p->cols < FB_PANEL) &&
-           fb_suits_finishing_end_to_end(worker->product, p->rows);
-}
-
-static void finish_end_to_end(const fb_worker *worker, fb_plain *p) {
-    float *sums = worker->scratch->segment_sums;
-    const float *bias = fb_load_repeated_bias(worker);
-    const int most_rows =
-        WHOLE_TILE_ROWS * (int)fb_max(fb_div(END_TO_END_FLOATS / WHOLE_TILE_ROWS, p->cols), 1);
-    int64_t row = worker->slab.window.row;
-    for (int rows; p->rows > 0; fb_skip_rows(p, rows), row += rows) {
-        fb_plain part = *p;
-        part.rows = rows = (int)fb_min(p->rows, most_rows);
-        part.sums = (fb_rows){sums, p->cols};
-        fb_run_plain(worker, &part);
-        fb_finish_end_to_end(worker, sums, bias, row, rows);
     }
 }
 
@@ -189,8 +166,9 @@ static void finish_in_parts(const fb_worker *worker, fb_plain *p, int64_t panel,
 static void finish_result(const fb_worker *worker, const fb_slice *s, fb_plain *p) {
     const fb_matrix *b = worker->product->b;
     const bool adds = suits_adding_to_out(worker, p);
-    if (!(adds && adds_ragged_panel(worker, p)) && suits_sums_end_to_end(worker, p)) {
-        finish_end_to_end(worker, p);
+    const bool adds_all = adds && (p->cols % FB_PANEL == 0 || adds_ragged_panel(worker, p));
+    if (!adds_all && fb_suits_sums_end_to_end(worker, p)) {
+        fb_multiply_end_to_end(worker, p);
         return;
     }
     if (b->n <= FB_PANEL / 2 && !b->has_nan) {

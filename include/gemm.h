@@ -10,7 +10,8 @@
  * take their place, and where doubled.c does, a single tile. spread.c and amx.c have groups and slices of
  * their own, and narrow*.c take matrices of a few columns instead of all this. So does few_rows.c for a few
  * rows by a few panels, long_rows.c for many by one, and columnwise.c for a column-major `a` by a few
- * columns. None of these sizes but the chunk's affects the result's bits. */
+ * columns. mirrored.c makes slabs of the weights, for a column-major `out`. None of these sizes but the
+ * chunk's affects the result's bits. */
 #ifndef FB_GEMM_H
 #define FB_GEMM_H
 
@@ -513,11 +514,12 @@ const float *fb_repeated(const float *values, int width, float *lanes);
 /* fb_finish_tile for such rows, except that it leaves NaN weights to the caller. */
 void fb_finish_dense_rows(const fb_worker *worker, float *sums, int64_t row, int rows);
 
-/* If the rows of `out` lie end to end, so can those of the sums, and the epilogue then has no idle lanes. */
+/* The epilogue for sums whose rows lie end to end, as those of `out` do. */
 bool fb_suits_finishing_end_to_end(const fb_product *product, int rows);
-/* That of FB_PANEL such rows; NULL if there is none. */
-const float *fb_load_repeated_bias(const fb_worker *worker);
-void fb_finish_end_to_end(const fb_worker *worker, float *sums, const float *bias, int64_t row, int rows);
+void fb_finish_end_to_end(const fb_worker *worker, float *sums, int64_t row, int rows);
+/* The same with the plain kernel before it. It uses `p` up. */
+bool fb_suits_sums_end_to_end(const fb_worker *worker, const fb_plain *p);
+void fb_multiply_end_to_end(const fb_worker *worker, fb_plain *p);
 
 FB_INLINE int fb_narrow_width(int cols) {
     return cols > FB_PANEL ? (int)fb_round_up(cols, FB_PANEL) : fb_dense_width(cols);
