@@ -22,5 +22,8 @@ sets="amx_bf16 and (bfloat16 or recorded_bits or test_the_error_is_within or tes
 if lacks avx512vl; then sets+=" or (avx512 and not avx512_vbmi)"; fi
 # avx512_bf16 borrows avx512_vbmi's tiles, and has the rest of its source.
 if lacks avx512_bf16 || lacks avx512vbmi; then sets+=" or (avx512_vbmi and recorded_bits) or avx512_bf16"; fi
+# This build has the plain C that `generic` is on Arm, in place of SSE2.
+sets+=" or (generic and (test_cast or test_codes or test_products or test_epilogue or test_packing.py"
+sets+=" or test_narrow_matrices or test_integer_inputs))"
 PYTHONPATH=$PWD/installed python "${PYTEST[@]}" -k "$sets" "$ROOT/tests" "$@" | tee pytest.log
 grep -q "^kernel sets: amx_bf16, avx512_bf16, avx512_vbmi, avx512," pytest.log || fail "a set did not run"

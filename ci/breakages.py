@@ -100,6 +100,18 @@ BREAKAGES = [
         "robustness/test_few_rows.py::test_every_weight_counts_once_and_nothing_else_is_touched",
     ),
     Breakage(
+        "a mirrored product gives every slab the first one's bias",
+        "fb_load_bias(worker, first, panels)",
+        "fb_load_bias(worker, 0, panels)",
+        "robustness/test_column_major_results.py::test_blocks_and_slabs_add_to_each_element_once",
+    ),
+    Breakage(
+        "joined rows repeat too little of the bias",
+        "done < FB_PANEL * cols",
+        "done < FB_PANEL / 2 * cols",
+        "robustness/test_short_result_rows.py::test_every_width_meets_its_own_bias_and_stays_within_out",
+    ),
+    Breakage(
         "the tail of a narrow column is counted twice",
         "15u - depth % 16",
         "14u - depth % 16",

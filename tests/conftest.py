@@ -29,6 +29,7 @@ EMULATED = {
     "test_cast.py": ["*"],
     "test_codes.py": ["*"],
     "test_column_major_inputs.py": ["test_sums_keep*", "test_every_row*float32-last*", "test_nan*"],
+    "test_column_major_results.py": ["test_sums_keep*-7]", "test_the_product_stays*C-last]", "test_nan*"],
     "test_epilogue.py": ["*"],
     "test_few_columns.py": [
         "test_sums_keep_the_stated_order*",
@@ -37,6 +38,7 @@ EMULATED = {
     ],
     "test_few_rows.py": ["test_every_weight*-C]", "test_rows_with*", "test_nan*"],
     "test_float_mode.py": ["test_calls_*", "test_subnormal_*"],
+    "test_integer_inputs.py": ["test_an_activation*row-major*", "test_narrowing*", "test_any_byte*"],
     "test_narrow_matrices.py": [
         "test_nan*e4m3fn-*",
         "test_products*float32*",
@@ -61,6 +63,7 @@ EMULATED = {
         "test_empty*",
     ],
     "test_same_bits.py": ["*"],
+    "test_short_result_rows.py": ["test_every_width*last]"],
     "test_stored_pickles.py": ["*_loads*"],
     "test_storing_results.py": [
         "*minus_zero*",

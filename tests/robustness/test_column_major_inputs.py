@@ -1,4 +1,4 @@
-"""A column-major `a` by a few columns, where the lanes run down `a`."""
+"""A column-major `a` by up to 64 columns, which is not transposed."""
 
 import itertools
 
@@ -77,6 +77,44 @@ def test_nan_touches_only_its_own_row_or_column(isa, rng, k):
     expected = np.nan_to_num(wide(a)) @ np.nan_to_num(wide(codes))
     expected[55] = expected[:, 4] = np.nan
     assert_same_values(a @ fb.pack(codes), expected)
+
+
+@each_simd_set
+@pytest.mark.parametrize(
+    "name, block", [("float32", None), ("float16", None), ("float8_e4m3fn", "channel")], ids=str
+)
+def test_tall_tiles_give_the_bits_of_row_major(isa, rng, name, block):
+    """With AVX-512 they have 12 or 16 rows, and the last starts among earlier ones."""
+    depths, heights = itertools.cycle([2, 9, 40, 255, 257, 600, 13]), itertools.cycle(range(64, 81))
+    for n, options in itertools.product(range(3, 66), [{}, {"alpha": -0.3, "beta": 1}]):
+        m, k = next(heights), next(depths)
+        a, old = rng.standard_normal((m, k), np.float32), rng.standard_normal((m, n), np.float32)
+        packed = fb.pack(rng.standard_normal((k, n)), name, block=block)
+        assert_same_bits(
+            *(fb.packed_gemm(a.copy(order), packed, out=old.copy(), **options) for order in "FC")
+        )
+
+
+@each_simd_set
+@pytest.mark.parametrize("end", ["first", "last"])
+def test_tall_tiles_stay_within_a_and_out(isa, rng, end):
+    for (n, k), m in itertools.product(
+        [(13, 7), (30, 20), (57, 9), (32, 300)], [*range(15, 41), 65, 270, 1030]
+    ):
+        a = against_guard_page(small_integers(rng, (m, k)), end, "F")
+        b, bias = small_integers(rng, (k, n)), small_integers(rng, n)
+        packed, out = fb.pack(b), against_guard_page(np.full((m, n), np.nan, np.float32), end, writable=True)
+        assert_array_equal(fb.packed_gemm(a, packed, bias=bias, out=out), a @ b + bias, f"{m}x{n}x{k}")
+        assert_array_equal(fb.packed_gemm(a, packed, beta=1, out=out), 2 * a @ b + bias, f"{m}x{n}x{k}")
+        assert_array_equal(fb.packed_gemm(a, packed, activation="relu", out=out), np.maximum(a @ b, 0))
+
+
+@pytest.mark.parametrize("end", ["first", "last"])
+def test_a_few_rows_or_a_k_of_a_few_are_transposed_within_a(isa, rng, end):
+    for few, many in itertools.product(range(2, 9), [15, 16, 17, 35, 64]):
+        for m, k in (few, many), (many, few):
+            a, b = against_guard_page(small_integers(rng, (m, k)), end, "F"), small_integers(rng, (k, 70))
+            assert_array_equal(a @ fb.pack(b), a @ b, f"{m}x{k}")
 
 
 def test_bfloat16_precision_rounds_it_as_it_does_row_major(isa, rng):

@@ -131,6 +131,29 @@ def test_a_large_out_is_added_to_once(isa, rng, m, n, k):
     assert_array_equal(fb.packed_gemm(a, fb.pack(b), alpha=-2, beta=1, out=old.copy()), old - 2 * (a @ b))
 
 
+def test_a_ragged_panel_is_added_to_within_out(isa, rng):
+    """With AVX-512, the kernel reads it under a mask."""
+    for m, n, k in itertools.product([4, 7, 16, 23], [17, 35, 63, 65, 79, 100, 143], [1, 5, 40]):
+        a, b, old = small_integers(rng, (m, k)), small_integers(rng, (k, n)), small_integers(rng, (m, n))
+        packed, (framed, frame) = fb.pack(b), in_frame(old)
+        for out in framed, against_guard_page(old, "last", writable=True):
+            assert_array_equal(fb.packed_gemm(a, packed, alpha=2, beta=1, out=out), 2 * a @ b + old)
+        assert np.count_nonzero(frame == POISON) == frame.size - old.size, f"{m}x{n}x{k}"
+
+
+@pytest.mark.parametrize("k", [1, 5, 12, 13])
+def test_a_few_rows_of_thousands_of_columns_get_each_once(isa, rng, k):
+    """With no epilogue and a K of up to 12, their slices are four times as wide as usual."""
+    for n in (1025, 4096, 4100, 9001):
+        b, bias = small_integers(rng, (k, n)), small_integers(rng, n)
+        packed = fb.pack(b)
+        for m in range(1, 6):
+            a, (out, frame) = small_integers(rng, (m, k)), in_frame(np.ones((m, n)))
+            assert_array_equal(fb.packed_gemm(a, packed, out=out), a @ b)
+            assert_array_equal(fb.packed_gemm(a, packed, bias=bias, out=out), a @ b + bias)
+            assert np.count_nonzero(frame == POISON) == frame.size - out.size, f"{m}x{n}"
+
+
 @pytest.mark.parametrize("out_type", ["float32", "bfloat16"])
 @pytest.mark.parametrize("kind", [("float32", None), ("float8_e4m3fn", (32, 1))], ids=str)
 def test_a_column_major_out_is_filled_and_nothing_around_it(isa, rng, kind, out_type):
