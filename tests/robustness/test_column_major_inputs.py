@@ -36,7 +36,9 @@ def test_the_bits_are_those_of_row_major(isa, rng, name, block):
     for n, m in itertools.product(range(1, 24), [33, 97, 256, 531, 1024]):
         k = next(depths)
         a, packed = values[: m * k].reshape(k, m).T, fb.pack(rng.standard_normal((k, n)), name, block=block)
-        assert_same_bits(a @ packed, a.copy("C") @ packed)
+        expected = a.copy("C") @ packed
+        assert_same_bits(a @ packed, expected)
+        assert_same_bits(fb.packed_gemm(a, packed, out=np.full((m, n), np.nan, np.float32, "F")), expected)
 
 
 @each_simd_set
