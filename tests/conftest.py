@@ -29,7 +29,7 @@ EMULATED = {
     "test_cast.py": ["*"],
     "test_codes.py": ["*"],
     "test_column_major_inputs.py": ["test_sums_keep*", "test_every_row*float32-last*", "test_nan*"],
-    "test_column_major_results.py": ["test_sums_keep*-7]", "test_the_product_stays*C-last]", "test_nan*"],
+    "test_column_major_results.py": ["test_sums_keep*-21-7-*", "test_the_product_stays*C-last]", "test_nan*"],
     "test_epilogue.py": ["*"],
     "test_few_columns.py": [
         "test_sums_keep_the_stated_order*",

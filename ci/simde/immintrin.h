@@ -169,6 +169,7 @@ static __attribute__((noinline, unused)) uint16_t emulated_fpclass_ps_mask(__m51
 #undef _mm_mask_storeu_epi16
 #undef _mm512_maskz_compress_ps
 #undef _mm512_mask_loadu_ps
+#undef _mm512_maskz_loadu_ps
 #undef _mm512_mask_loadu_epi16
 #undef _mm512_mask_storeu_epi16
 #undef _mm512_cvtph_ps
@@ -187,6 +188,7 @@ static __attribute__((noinline, unused)) uint16_t emulated_fpclass_ps_mask(__m51
 #define _mm_mask_storeu_epi16 emulated_mask_storeu_epi16
 #define _mm512_maskz_compress_ps emulated_maskz_compress_ps
 #define _mm512_mask_loadu_ps emulated_mask_loadu_ps
+#define _mm512_maskz_loadu_ps(mask, p) emulated_mask_loadu_ps(_mm512_setzero_ps(), mask, p)
 #define _mm512_mask_loadu_epi16 emulated_mask_loadu_epi16
 #define _mm512_mask_storeu_epi16 emulated_wide_mask_storeu_epi16
 #define _mm512_cvtph_ps emulated_cvtph_ps
