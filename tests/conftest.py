@@ -63,7 +63,7 @@ EMULATED = {
         "test_empty*",
     ],
     "test_same_bits.py": ["*"],
-    "test_short_result_rows.py": ["test_every_width*last]"],
+    "test_short_result_rows.py": ["test_every_width*last*"],
     "test_stored_pickles.py": ["*_loads*"],
     "test_storing_results.py": [
         "*minus_zero*",
