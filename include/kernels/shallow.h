@@ -71,10 +71,13 @@ FB_INLINE void shallow_edge(bool has_bias, int depth, int cols, const fb_plain *
     tile_sums weights;
     hold(false, depth, 1, (const float *)p->weights, 0, &weights);
     const vec addend = shallow_addend(has_bias, p, 0);
-    for (int row = 0; row < p->rows; row++) {
+    const float *a = p->a;
+    float *sums = p->sums.data;
+    for (const float *end = row_at(p->sums, p->rows, 0); sums != end; sums += p->sums.stride) {
         tile_row c;
-        shallow_chains(true, depth, p->a + row * p->a_stride, &weights, &c);
-        store_columns(row_at(p->sums, row, 0), cols, vec_add(c.p0, addend));
+        shallow_chains(true, depth, a, &weights, &c);
+        store_columns(sums, cols, vec_add(c.p0, addend));
+        a += p->a_stride;
     }
 }
 
