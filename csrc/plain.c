@@ -79,12 +79,17 @@ static void start_from_bias(const fb_worker *worker, const fb_slice *s, fb_plain
     worker->set->finish(&addition, 1, s->panels);
 }
 
-/* Returns false if the kernel can't. Its loops for a K of a few take no scales. */
+/* Returns false if the kernel can't, or is slower. With a K of a few, its loops for a first segment take no
+ * scales, and the others are slow with a few columns, or one row of narrow tiles. */
 static bool take_alpha(const fb_worker *worker, fb_plain *p) {
     const fb_product *product = worker->product;
-    if (!p->is_bare || product->beta != 0 || product->b->k <= FB_MOST_HELD_DEPTH ||
-        !fb_has_only_alpha_and_out(product))
+    if (!p->is_bare || product->beta != 0 || !fb_has_only_alpha_and_out(product))
         return false;
+    if (product->b->k <= FB_MOST_HELD_DEPTH) {
+        if (product->b->n <= FB_PANEL / 2 || (p->rows == 1 && !fb_has_wide_tiles(worker->set)))
+            return false;
+        p->is_first = p->is_lean = false;
+    }
     p->scales = fb_alpha_as_scales(worker);
     p->is_bare = false;
     return true;
@@ -120,17 +125,20 @@ static int finish_in_tiles(const fb_worker *worker, const fb_slice *s, fb_plain 
 /* It goes without the variants for an edge, which a long K misses. In short rows, a masked load waits for the
  * store to the row before. */
 static bool adds_ragged_panel(const fb_worker *worker, const fb_plain *p) {
-    const bool has_long_rows = worker->product->b->n > (p->rows > FB_PANEL ? FB_GROUP : 1) * FB_PANEL;
-    return worker->set->has_masks && !worker->slab.is_dot && has_long_rows &&
-           p->depth <= MOST_RAGGED_ADDING_DEPTH;
+    const int fewest_panels = p->rows <= FB_PANEL ? 1 : p->depth <= FB_MOST_HELD_DEPTH ? 2 : FB_GROUP;
+    return worker->set->has_masks && !worker->slab.is_dot &&
+           worker->product->b->n > fewest_panels * FB_PANEL && p->depth <= MOST_RAGGED_ADDING_DEPTH;
 }
 
-/* A few rows are quicker in tiles that lie apart, and a result in memory in lean ones that sweep. */
+/* A few rows are quicker in tiles that lie apart. So is a result in memory in lean ones that sweep, unless
+ * the loops for a K of a few can sweep as they add. */
 static bool suits_adding_to_out(const fb_worker *worker, const fb_plain *p) {
     if (!p->is_bare || worker->product->beta == 0 || !fb_has_only_alpha_and_out(worker->product) ||
         worker->slab.lacks_pairs || (p->is_lean && p->rows <= 3))
         return false;
-    if (p->swept_rows && fb_has_wide_tiles(worker->set) && fb_exceeds_l2(&worker->product->out, 8))
+    const bool can_sweep = p->depth <= FB_MOST_HELD_DEPTH && !worker->slab.is_dot;
+    if (p->swept_rows && !can_sweep && fb_has_wide_tiles(worker->set) &&
+        fb_exceeds_l2(&worker->product->out, 8))
         return false;
     return p->cols % FB_PANEL == 0 || adds_ragged_panel(worker, p) ||
            p->cols >= 2 * fb_max(p->depth, FB_PANEL / 2) + FB_PANEL;

@@ -47,7 +47,7 @@ FB_INLINE bool suits_shuffled_edge(const fb_worker *worker, const fb_plain *p) {
 FB_INLINE bool suits_storing_in_order(const fb_worker *worker, const fb_plain *p) {
     const fb_matrix *b = worker->product->b;
     if ((b->k != 1 && b->k != 2) || p->rows < worker->set->tile_rows || worker->slab.is_dot || p->has_bias ||
-        !fb_cpu.fetches_ahead || !worker->set->multiply_in_order)
+        !p->is_first || !fb_cpu.fetches_ahead || !worker->set->multiply_in_order)
         return false;
     if (!fb_has_wide_tiles(worker->set))
         return b->k == 1 && b->n >= 256 && b->n <= FB_MAX_GROUP * FB_PANEL;
@@ -59,7 +59,7 @@ FB_INLINE bool suits_storing_in_order(const fb_worker *worker, const fb_plain *p
 FB_INLINE bool suits_short_rows(const fb_worker *worker, const fb_plain *p) {
     const int64_t k = worker->product->b->k;
     if (k > FB_MOST_HELD_DEPTH || !k || p->rows < 2 || p->cols <= FB_PANEL || worker->slab.is_dot ||
-        !fb_cpu.fetches_ahead || !worker->set->multiply_short_rows)
+        !p->is_first || !fb_cpu.fetches_ahead || !worker->set->multiply_short_rows)
         return false;
     const int passes = (k == 2 || k == 3) && p->rows >= 32 && !p->swept_rows && p->cols % 256 ? 3 : 1;
     return p->cols <= passes * fb_held_panels((int)k) * FB_PANEL;

@@ -222,7 +222,7 @@ typedef struct {
     /* Unless they are 0, a segment ends after `first_block` k and then after each `block`, at least once.
      * Each takes the next row of scales, and the addend is the total of fb_segment. */
     int first_block, block;
-    bool is_first; /* all rows have the same addend */
+    bool is_first; /* all rows have the same addend, and up to FB_MOST_HELD_DEPTH the scales are ones */
     bool has_bias; /* it is a bias, and the scales are ones; otherwise it is zeros */
     bool is_bare;  /* it is zeros, and the scales are ones */
     bool has_relu; /* only for multiply_and_finish */

@@ -197,7 +197,7 @@ static void multiply_plain(const fb_plain *plain) {
     }
 #endif
 #if defined(MOST_SHALLOW_DEPTH) && !defined(HAS_DOT)
-    if (p.is_first && p.depth <= MOST_SHALLOW_DEPTH && p.rows >= TILE_ROWS)
+    if (p.depth <= MOST_SHALLOW_DEPTH && p.rows >= TILE_ROWS)
         fb_skip_rows(&p, multiply_shallow(plain));
 #endif
     if (suits_tiles_apart(plain))

@@ -1,6 +1,6 @@
 /* The plain kernel for a product with a K of a few. A tile would spend as long on clearing and storing
  * its sums as on FMAs. So one operand stays in registers, a tile_row for each k, and sums are stored at once.
- * Any scales are in the weights already. */
+ * A first segment has any scales in its weights already. */
 
 /* Of activations, or of a panel. */
 FB_INLINE vec shallow_operand(bool is_a, const float *floats, int k) {
@@ -39,17 +39,29 @@ FB_INLINE void shallow_chains(bool is_a, int depth, const float *floats, const t
     if (depth > 7) add_products(&held->r7, shallow_operand(is_a, floats, 7), c);
 }
 
-FB_INLINE vec shallow_addend(bool has_bias, const fb_plain *p, int panel) {
-    return has_bias ? vec_load(row_at(p->addend, 0, panel)) : vec_splat(0);
+/* What becomes of a chain. Only the last takes an FMA's turn, and an addend for each row. */
+typedef enum { ADDS_ZERO, ADDS_BIAS, FOLDS } shallow_ending;
+
+/* What all rows of a panel share: their addend, or their scales if it folds. */
+FB_INLINE vec shallow_term(shallow_ending ending, const fb_plain *p, int panel) {
+    if (ending == FOLDS) return vec_load(p->scales.data + panel * p->scales.panel_stride);
+    return ending == ADDS_BIAS ? vec_load(row_at(p->addend, 0, panel)) : vec_splat(0);
 }
 
-FB_INLINE void shallow_store(bool prefetches, float *target, vec sum) {
+FB_INLINE vec shallow_sum(shallow_ending ending, vec chain, vec term, const float *addend, int cols) {
+    return ending == FOLDS ? vec_fma(chain, term, load_columns(addend, cols)) : vec_add(chain, term);
+}
+
+FB_INLINE void shallow_store(shallow_ending ending, bool prefetches, int row, int panel, vec chain, vec term,
+                             const fb_plain *p) {
+    float *target = row_at(p->sums, row, panel);
     if (prefetches) prefetch((uintptr_t)target + 4 * FB_LINE);
-    vec_store(target, sum);
+    vec_store(target, shallow_sum(ending, chain, term, row_at(p->addend, row, panel), 0));
 }
 
 /* Holds the first three or four rows of `p`, and takes its first panels. `s` may be NULL. */
-FB_INLINE void shallow_rows(bool has_bias, int depth, int rows, int panels, sweep *s, const fb_plain *p) {
+FB_INLINE void shallow_rows(shallow_ending ending, int depth, int rows, int panels, sweep *s,
+                            const fb_plain *p) {
     tile_sums a;
     hold(true, depth, rows, p->a, p->a_stride, &a);
     if (s) start_sweep(p, 0, s);
@@ -57,68 +69,101 @@ FB_INLINE void shallow_rows(bool has_bias, int depth, int rows, int panels, swee
         if (s) sweep_lines(rows, s);
         tile_row c;
         shallow_chains(false, depth, (const float *)(p->weights + panel * p->panel_stride), &a, &c);
-        const vec addend = shallow_addend(has_bias, p, panel);
-        shallow_store(!s, row_at(p->sums, 0, panel), vec_add(c.p0, addend));
-        shallow_store(!s, row_at(p->sums, 1, panel), vec_add(c.p1, addend));
-        shallow_store(!s, row_at(p->sums, 2, panel), vec_add(c.p2, addend));
-        if (rows > 3) shallow_store(!s, row_at(p->sums, 3, panel), vec_add(c.p3, addend));
+        const vec term = shallow_term(ending, p, panel);
+        shallow_store(ending, !s, 0, panel, c.p0, term, p);
+        shallow_store(ending, !s, 1, panel, c.p1, term, p);
+        shallow_store(ending, !s, 2, panel, c.p2, term, p);
+        if (rows > 3) shallow_store(ending, !s, 3, panel, c.p3, term, p);
     }
 }
 /* clang-format on */
 
 /* Holds a last panel that is ragged or alone. */
-FB_INLINE void shallow_edge(bool has_bias, int depth, int cols, const fb_plain *p) {
+FB_INLINE void shallow_edge(shallow_ending ending, int depth, int cols, const fb_plain *p) {
     tile_sums weights;
     hold(false, depth, 1, (const float *)p->weights, 0, &weights);
-    const vec addend = shallow_addend(has_bias, p, 0);
-    const float *a = p->a;
+    const vec term = shallow_term(ending, p, 0);
+    const float *a = p->a, *addend = p->addend.data;
     float *sums = p->sums.data;
     for (const float *end = row_at(p->sums, p->rows, 0); sums != end; sums += p->sums.stride) {
         tile_row c;
         shallow_chains(true, depth, a, &weights, &c);
-        store_columns(sums, cols, vec_add(c.p0, addend));
+        store_columns(sums, cols, shallow_sum(ending, c.p0, term, addend, cols));
         a += p->a_stride;
+        addend += p->addend.stride;
     }
 }
 
-FB_INLINE int shallow_part(bool has_bias, int depth, fb_plain p) {
-    if (depth > MOST_SHALLOW_DEPTH)
-        return 0;
-    const int panels = p.cols > FB_PANEL ? p.cols / FB_PANEL : 0, rows = depth <= 6 ? 4 : 3;
-    if (panels)
-        p.rows -= p.rows % rows;
-    fb_plain edge = p;
-    fb_skip_panels(&edge, panels);
-    if (panels && p.swept_rows)
-        for (sweep s = plan_sweep(&p, rows, panels); p.rows > 0; fb_skip_rows(&p, rows))
-            shallow_rows(has_bias, depth, rows, panels, &s, &p);
-    else if (panels)
+FB_INLINE int shallow_height(int depth) { return depth <= 6 ? 4 : 3; }
+
+FB_INLINE void shallow_panels(shallow_ending ending, int depth, int panels, sweep s, fb_plain p) {
+    const int rows = shallow_height(depth);
+    if (p.swept_rows)
         for (; p.rows > 0; fb_skip_rows(&p, rows))
-            shallow_rows(has_bias, depth, rows, panels, NULL, &p);
-    if (edge.cols > fb_min(MOST_EDGE_COLS, FB_PANEL - 1))
-        shallow_edge(has_bias, depth, 0, &edge);
-    else if (edge.cols > 0)
-        shallow_edge(has_bias, depth, edge.cols, &edge);
-    return edge.rows;
+            shallow_rows(ending, depth, rows, panels, &s, &p);
+    else
+        for (; p.rows > 0; fb_skip_rows(&p, rows))
+            shallow_rows(ending, depth, rows, panels, NULL, &p);
 }
 
-FB_INLINE int shallow(int depth, fb_plain p) {
-    return p.has_bias ? shallow_part(true, depth, p) : shallow_part(false, depth, p);
+/* Without masks, half a panel has a loop of its own. */
+FB_INLINE void shallow_last_panel(shallow_ending ending, int depth, fb_plain p) {
+    if ((int)MOST_EDGE_COLS < FB_PANEL && (ending == FOLDS || p.cols > MOST_EDGE_COLS))
+        shallow_edge(ending, depth, 0, &p);
+    else
+        shallow_edge(ending, depth, (int)fb_min(fb_max(p.cols, 1), FB_PANEL), &p);
+}
+
+/* Takes so many whole panels, or if that is 0 a last one, for which zeros are as good as a bias. */
+FB_INLINE void shallow(shallow_ending ending, int depth, int panels, const sweep *s, const fb_plain *p) {
+    if (depth > MOST_SHALLOW_DEPTH)
+        return;
+    if (panels || ending == ADDS_ZERO)
+        shallow_panels(ending, depth, panels, *s, *p);
+    else
+        shallow_last_panel(ending, depth, *p);
+}
+
+/* clang-format off */
+#define SHALLOW_KERNEL(name, ending) \
+    static FB_NEVER_INLINE void name(int panels, const sweep *s, const fb_plain *p) { \
+        switch (p->depth) { \
+        case 1: shallow(ending, 1, panels, s, p); break; \
+        case 2: shallow(ending, 2, panels, s, p); break; \
+        case 3: shallow(ending, 3, panels, s, p); break; \
+        case 4: shallow(ending, 4, panels, s, p); break; \
+        case 5: shallow(ending, 5, panels, s, p); break; \
+        case 6: shallow(ending, 6, panels, s, p); break; \
+        case 7: shallow(ending, 7, panels, s, p); break; \
+        case 8: shallow(ending, 8, panels, s, p); break; \
+        } \
+    }
+/* clang-format on */
+
+SHALLOW_KERNEL(shallow_bare, ADDS_ZERO)
+SHALLOW_KERNEL(shallow_with_bias, ADDS_BIAS)
+SHALLOW_KERNEL(shallow_folded, FOLDS)
+
+/* Narrow sets spill so many rows, and then have no loads to spare for an addend, unless it is in memory. */
+FB_INLINE bool is_quicker_in_tiles(const fb_plain *p) {
+    return TILE_PANELS(TILE_ROWS) == 1 && p->depth > 3 && p->addend.stride && !p->swept_rows;
 }
 
 /* Returns how many of the first rows it took. */
-static int multiply_shallow(const fb_plain *plain) {
-    /* clang-format off */
-    switch (plain->depth) {
-    case 1: return shallow(1, *plain);
-    case 2: return shallow(2, *plain);
-    case 3: return shallow(3, *plain);
-    case 4: return shallow(4, *plain);
-    case 5: return shallow(5, *plain);
-    case 6: return shallow(6, *plain);
-    case 7: return shallow(7, *plain);
-    case 8: return shallow(8, *plain);
-    default: return 0;
+static FB_NEVER_INLINE int multiply_shallow(const fb_plain *plain) {
+    fb_plain p = *plain;
+    const int panels = p.cols > FB_PANEL ? p.cols / FB_PANEL : 0;
+    sweep s = {0};
+    if (!p.depth || (panels && is_quicker_in_tiles(&p)))
+        return 0;
+    if (panels) {
+        p.rows -= shallow_height(p.depth) == 4 ? p.rows % 4 : p.rows % 3; /* no division is needed */
+        if (p.swept_rows)
+            s = plan_sweep(&p, shallow_height(p.depth), panels);
+        (!p.is_first ? shallow_folded : p.has_bias ? shallow_with_bias : shallow_bare)(panels, &s, &p);
+        fb_skip_panels(&p, panels);
     }
-    /* clang-format on */
+    if (p.cols > 0)
+        (p.is_first ? shallow_with_bias : shallow_folded)(0, &s, &p);
+    return p.rows;
 }

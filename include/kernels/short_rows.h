@@ -22,7 +22,7 @@ FB_INLINE bool store_short_panel(int depth, int panel, const tile_sums *a, const
     if (depth > 6) chain = vec_fma(a->r6.p0, w->r6.p0, chain);
     if (depth > 7) chain = vec_fma(a->r7.p0, w->r7.p0, chain);
     /* clang-format on */
-    const vec sum = vec_add(chain, shallow_addend(true, p, panel)); /* zeros, if there is no bias */
+    const vec sum = vec_add(chain, shallow_term(ADDS_BIAS, p, panel)); /* zeros, if there is no bias */
     if (panel + 1 == fb_held_panels(depth) || p->cols <= (panel + 1) * FB_PANEL) {
         vec_store_first(row_at(p->sums, 0, panel), (p->cols - 1) % FB_PANEL + 1, sum);
         return false;
