@@ -86,9 +86,6 @@ void fb_multiply_mirrored(fb_worker *worker, int64_t row, int rows, int64_t firs
                              .n = rows,
                              .codes = (uint8_t *)worker->scratch->sums,
                              .panel_stride = fb_staggered(depth * FB_LINE)};
-    if (!worker->slab.window.rows || worker->slab.window.row != row) /* or else its last task packed them */
-        pack_block(worker, row, &block);
-    worker->slab.window = (fb_window){row, 0, rows, depth};
 
     const ptrdiff_t stride =
         depth <= FB_TINY_SIDE ? (ptrdiff_t)fb_round_up(depth, FB_STEP) : fb_slab_stride(depth);
@@ -100,6 +97,13 @@ void fb_multiply_mirrored(fb_worker *worker, int64_t row, int rows, int64_t firs
     mirrored.out.data = fb_view_at(&product->out, row, 0);
     mirrored.out.cols = rows;
     mirrored.bias.data = NULL;
+    if (!worker->slab.window.rows || worker->slab.window.row != row) { /* or else its last task had them */
+        worker->slab.window = (fb_window){row, 0, rows, depth};
+        worker->slab.folds_epilogue =
+            fb_has_only_alpha_and_out(&mirrored) && fb_can_fold_epilogue(worker, row, rows);
+        pack_block(worker, row, &block);
+    }
+
     fb_worker mirror = {
         .set = worker->set, .product = &mirrored, .scratch = worker->scratch, .is_repeat = true};
     const bool is_tiny = depth <= FB_TINY_SIDE && rows <= FB_TINY_SIDE;
@@ -112,7 +116,8 @@ void fb_multiply_mirrored(fb_worker *worker, int64_t row, int rows, int64_t firs
                                 .stride = stride,
                                 .step = 1,
                                 .padded_k = INT64_MAX,
-                                .route = {FB_DECODE_F32, 0}};
+                                .route = {FB_DECODE_F32, 0},
+                                .folds_epilogue = worker->slab.folds_epilogue};
         fb_make_plain(&mirror);
         fb_multiply_slab(&mirror, 0, fb_ceil_div(rows, FB_PANEL));
     }

@@ -15,13 +15,6 @@ const float *fb_load_bias(const fb_worker *worker, int64_t panel, int panels) {
     return buffer;
 }
 
-fb_strips fb_alpha_as_scales(const fb_worker *worker) {
-    float *lanes = worker->scratch->raised_scales;
-    for (int lane = 0; lane < FB_PANEL; lane++)
-        lanes[lane] = worker->product->alpha;
-    return (fb_strips){lanes, 0, 0};
-}
-
 static void restore_nan_columns(const fb_matrix *b, fb_rows sums, int rows, int64_t panel, int panels) {
     for (int i = 0; i < panels; i++)
         for (int col = 0; col < FB_PANEL; col++)

@@ -135,14 +135,10 @@ static bool amplifying_pays(const fb_worker *worker, int rows) {
 /* With headroom, chains are too small by that much, and so would underflow sooner than the true ones. They
  * can't if every product is a multiple of 2^-149, given that the last bit of an activation is 2^-23 of its
  * first and that fp8 codes are multiples of 2^-17. */
-static bool has_tiny_value(const fb_slab *slab, int gain) {
+static bool has_tiny_value(const fb_worker *worker, const fb_slab *slab, int gain) {
     const uint32_t smallest_safe = fb_power_of_two_bits(-149 + 23 + 17 + FB_HEADROOM + gain);
-    int found = 0;
-    for (int row = 0; row < slab->window.rows; row++)
-        for (int col = 0; col < slab->window.cols; col++) /* zero wraps around, to the largest number */
-            found |=
-                (fb_bits_of(slab->data[row * slab->stride + col]) & ~FB_SIGN_BIT) - 1 < smallest_safe - 1;
-    return found;
+    return worker->set->has_value_below(smallest_safe, slab->data, slab->stride, slab->window.rows,
+                                        slab->window.cols);
 }
 
 static bool try_shift(const fb_worker *worker, fb_slab *slab) {
@@ -158,7 +154,7 @@ static bool try_shift(const fb_worker *worker, fb_slab *slab) {
     if (copy_rows(worker, slab, shift.gain))
         return true;
     slab->has_headroom = !b->has_huge_scale && copy_rows(worker, slab, shift.gain - FB_HEADROOM) &&
-                         !has_tiny_value(slab, shift.gain - FB_HEADROOM);
+                         !has_tiny_value(worker, slab, shift.gain - FB_HEADROOM);
     return slab->has_headroom;
 }
 
@@ -234,6 +230,8 @@ void fb_load_slab(fb_worker *worker, int64_t row, int64_t k, int rows, int depth
     slab->doubled = NULL;
     slab->is_interleaved = slab->has_adjacent_rows = false;
     slab->step = 1;
+    slab->folds_epilogue = fb_has_only_alpha_and_out(worker->product) && !worker->takes_amx &&
+                           fb_can_fold_epilogue(worker, row, rows);
     slab->is_dot = worker->takes_amx || fb_takes_dot(worker->set, worker->product);
     if (worker->takes_amx) {
         fb_load_pairs(worker, slab, FB_AMX_STEP, amx_suits_rows_in_place(worker->product, window.rows));

@@ -405,6 +405,7 @@ typedef struct {
 struct fb_kernel_set {
     const char *name;
     const fb_kernel_set *without_tables; /* the same bits by other decoders; NULL if this has no tables */
+    bool rounds_twice;                   /* it does not fuse its multiplications and additions */
     bool has_masks;
     bool has_half_panels;       /* in the plain kernel */
     int tile_rows, tile_panels; /* of the tallest of several tiles, by dense weights */
@@ -481,6 +482,8 @@ struct fb_kernel_set {
     void (*raise_peaks)(fb_rows floats, int rows, int cols, float *peaks);
     /* Whether no code is NaN or infinite. They fill a multiple of four bytes. */
     bool (*are_finite)(fb_type type, const uint8_t *codes, int count);
+    /* Whether any magnitude is above zero and below the float with these bits. */
+    bool (*has_value_below)(uint32_t limit, const float *floats, ptrdiff_t stride, int rows, int cols);
     /* Copies rows of floats times `factor`, in place or not. Unless that is 1, returns their peak. */
     uint32_t (*amplify)(const float *floats, ptrdiff_t stride, int rows, int cols, float factor,
                         float *target, ptrdiff_t target_stride);

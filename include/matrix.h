@@ -54,7 +54,9 @@ struct fb_matrix {
 
     fb_region region; /* holds all of the above */
 
-    fb_atomic last_use; /* see recency.h; the only member that a product changes */
+    /* The only members that a product changes. */
+    fb_atomic last_use;         /* see recency.h */
+    fb_atomic has_tiny_weights; /* 1 or -1, and 0 until folding.c has looked */
 };
 
 /* The stride for panels of this many bytes. Read side by side, panels that lie whole pages apart cost an

@@ -272,6 +272,9 @@ const fb_kernel_set SET = {
     .multiply_quads_in_run = multiply_quads_in_run,
     .quad_rows = {0, QUAD_ROWS(1), QUAD_ROWS(2), QUAD_ROWS(3), QUAD_ROWS(4), QUAD_ROWS(5), QUAD_ROWS(6)},
 #endif
+#ifdef ROUNDS_TWICE
+    .rounds_twice = true,
+#endif
 #ifdef HAS_MASKS
     .has_masks = true,
     .add_two_row_dots = multiply_two_row_dots,
@@ -320,6 +323,7 @@ const fb_kernel_set SET = {
     .peaks_of_runs = peaks_of_runs,
     .raise_peaks = raise_peaks,
     .are_finite = are_finite,
+    .has_value_below = has_value_below,
     .amplify = amplify,
     .scale_rows = scale_rows,
     .prefetch_streams = prefetch_streams,

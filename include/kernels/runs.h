@@ -52,6 +52,29 @@ static void raise_peaks(fb_rows floats, int rows, int cols, float *peaks) {
     }
 }
 
+/* Negating a float's bits reverses the order of magnitudes, but leaves zero the least. */
+FB_INLINE vec negated_magnitudes(const float *floats) {
+    return vec_abs(vec_sub_bits(vec_splat(0), vec_load(floats)));
+}
+
+/* A row's last vector overlaps the one before it. */
+static bool has_value_below(uint32_t limit, const float *floats, ptrdiff_t stride, int rows, int cols) {
+    vec peaks = vec_splat(0);
+    bool found = false;
+    for (; rows > 0 && cols < 16; rows--, floats += stride)
+        for (int col = 0; col < cols; col++)
+            found |= (fb_bits_of(floats[col]) & ~FB_SIGN_BIT) - 1 < limit - 1;
+    for (; rows > 0; rows--, floats += stride) {
+        const float *last = floats + cols - 16, *next = floats;
+        for (; next + 16 < last; next += 32)
+            peaks =
+                vec_max_bits(peaks, vec_max_bits(negated_magnitudes(next), negated_magnitudes(next + 16)));
+        peaks = vec_max_bits(
+            peaks, vec_max_bits(negated_magnitudes(next < last ? next : last), negated_magnitudes(last)));
+    }
+    return found || largest_lane(peaks) > FB_SIGN_BIT - limit;
+}
+
 FB_INLINE vec amplify_lanes(bool only_copies, vec x, int count, vec factor, float *target, vec peaks) {
     store_lanes(4, target, count, only_copies ? x : vec_mul(x, factor));
     return only_copies ? peaks : vec_max_bits(peaks, vec_abs(x));

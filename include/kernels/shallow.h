@@ -144,9 +144,12 @@ SHALLOW_KERNEL(shallow_bare, ADDS_ZERO)
 SHALLOW_KERNEL(shallow_with_bias, ADDS_BIAS)
 SHALLOW_KERNEL(shallow_folded, FOLDS)
 
-/* Narrow sets spill so many rows, and then have no loads to spare for an addend, unless it is in memory. */
+/* With an addend for each row. Two or three whole panels don't repay holding the rows. Narrow sets spill them
+ * beyond a K of 3, and then have no loads to spare, unless the addend is in memory. */
 FB_INLINE bool is_quicker_in_tiles(const fb_plain *p) {
-    return TILE_PANELS(TILE_ROWS) == 1 && p->depth > 3 && p->addend.stride && !p->swept_rows;
+    if (TILE_PANELS(TILE_ROWS) > 1)
+        return p->cols == 2 * FB_PANEL || p->cols == 3 * FB_PANEL;
+    return p->depth > 3 && !p->swept_rows;
 }
 
 /* Returns how many of the first rows it took. */
@@ -154,7 +157,7 @@ static FB_NEVER_INLINE int multiply_shallow(const fb_plain *plain) {
     fb_plain p = *plain;
     const int panels = p.cols > FB_PANEL ? p.cols / FB_PANEL : 0;
     sweep s = {0};
-    if (!p.depth || (panels && is_quicker_in_tiles(&p)))
+    if (!p.depth || (panels && p.addend.stride && is_quicker_in_tiles(&p)))
         return 0;
     if (panels) {
         p.rows -= shallow_height(p.depth) == 4 ? p.rows % 4 : p.rows % 3; /* no division is needed */

@@ -9,8 +9,8 @@ from numpy.testing import assert_array_equal
 import fbgemm_py as fb
 
 from operands import POISON, as_cold, each_simd_set, exact_weights
-from placement import against_guard_page
-from reference import FP8, assert_same_bits, assert_same_values, dtype_of, small_integers, wide
+from placement import LAYOUTS, against_guard_page
+from reference import FP8, assert_same_bits, assert_same_values, bits, dtype_of, small_integers, wide
 from summation_order import epilogue_in_order, product_in_order
 
 
@@ -27,6 +27,40 @@ def test_a_bias_of_minus_zero_leaves_that_plus_zero(isa, k):
     for m, n in itertools.product([1, 9, 40], [20, 64, 70, 260]):
         a, packed = np.full((m, k), -(2.0**-100), np.float32), fb.pack(np.full((k, n), 2.0**-100, np.float32))
         assert_same_bits(fb.packed_gemm(a, packed, bias=np.full(n, -0.0)), np.zeros((m, n), np.float32))
+
+
+def underflowing_operands(m, n, k, tiny):
+    """Only the last row and column have a chain that underflows, to -0 if it is fused."""
+    a, b = np.zeros((m, k), np.float32), np.zeros((k, n), np.float32)
+    small, large = -(2.0**-120), 2.0**-35
+    a[-1, -1], b[-1, -1] = (small, large) if tiny == "a" else (large, small)
+    return a, b
+
+
+@pytest.mark.parametrize("tiny", ["a", "weights"])
+@pytest.mark.parametrize("name, precision", [("float32", "float32"), ("bfloat16", "bfloat16")])
+def test_that_plus_zero_is_what_meets_an_out_of_minus_zero(isa, name, precision, tiny):
+    """Kernels that add to `out` would add the chain itself."""
+    layouts = ["row-major", "column-major", "padded rows", "byte-swapped"]
+    for m, (n, k) in itertools.product([1, 5, 12, 70, 301], [(16, 3), (64, 4), (80, 17), (256, 200)]):
+        a, b = underflowing_operands(m, n, k, tiny)
+        packed = fb.pack(b, name)
+        for layout, order in itertools.product(layouts, "CF"):
+            out = np.full((m, n), -0.0, np.float32, order)
+            fb.packed_gemm(LAYOUTS[layout](a), packed, beta=1, out=out, precision=precision)
+            assert not bits(out).any(), f"{m}x{n}x{k}, {layout}, {order}"
+
+
+def test_so_it_is_with_weights_that_their_scales_make_tiny(isa):
+    packed = fb.pack_quantized(np.ones((4, 64), dtype_of("float8_e4m3fn")), np.full(64, 2.0**-120))
+    out = np.full((40, 64), -0.0, np.float32)
+    assert not bits(fb.packed_gemm(np.full((40, 4), -(2.0**-35)), packed, beta=1, out=out)).any()
+
+
+def test_a_sum_that_alpha_makes_underflow_keeps_its_minus_zero(isa):
+    for m, n, k in itertools.product([1, 9, 40], [8, 64, 70], [4, 20, 200]):
+        product = fb.packed_gemm(np.full((m, k), -(2.0**-100)), fb.pack(np.ones((k, n))), alpha=2.0**-100)
+        assert_same_bits(product, np.full((m, n), -0.0, np.float32))
 
 
 @each_simd_set
@@ -129,6 +163,16 @@ def test_alpha_and_out_join_the_sums_in_the_stated_order(isa, rng, name, precisi
 def test_a_large_out_is_added_to_once(isa, rng, m, n, k):
     a, b, old = small_integers(rng, (m, k)), small_integers(rng, (k, n)), small_integers(rng, (m, n))
     assert_array_equal(fb.packed_gemm(a, fb.pack(b), alpha=-2, beta=1, out=old.copy()), old - 2 * (a @ b))
+
+
+@pytest.mark.parametrize("k", range(1, 10))
+def test_a_k_of_a_few_takes_alpha_and_out_within_out(isa, rng, k):
+    """On Zen 5, the last shape's `out` is swept."""
+    for m, n in [*itertools.product([6, 11, 37], [9, 16, 24, 32, 41, 64, 100, 1100]), (1100, 257)]:
+        a, b, old = small_integers(rng, (m, k)), small_integers(rng, (k, n)), small_integers(rng, (m, n))
+        packed, out = fb.pack(b), against_guard_page(old, "last", writable=True)
+        assert np.array_equal(fb.packed_gemm(a, packed, alpha=-2, beta=1, out=out), old - 2 * a @ b), (m, n)
+        assert np.array_equal(fb.packed_gemm(a, packed, alpha=3, out=out), 3 * a @ b), (m, n)
 
 
 def test_a_ragged_panel_is_added_to_within_out(isa, rng):
