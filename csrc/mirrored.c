@@ -99,8 +99,8 @@ void fb_multiply_mirrored(fb_worker *worker, int64_t row, int rows, int64_t firs
     mirrored.bias.data = NULL;
     if (!worker->slab.window.rows || worker->slab.window.row != row) { /* or else its last task had them */
         worker->slab.window = (fb_window){row, 0, rows, depth};
-        worker->slab.folds_epilogue =
-            fb_has_only_alpha_and_out(&mirrored) && fb_can_fold_epilogue(worker, row, rows);
+        worker->slab.absorbs_epilogue =
+            fb_has_only_alpha_and_out(&mirrored) && fb_can_absorb_epilogue(worker, row, rows);
         pack_block(worker, row, &block);
     }
 
@@ -117,7 +117,7 @@ void fb_multiply_mirrored(fb_worker *worker, int64_t row, int rows, int64_t firs
                                 .step = 1,
                                 .padded_k = INT64_MAX,
                                 .route = {FB_DECODE_F32, 0},
-                                .folds_epilogue = worker->slab.folds_epilogue};
+                                .absorbs_epilogue = worker->slab.absorbs_epilogue};
         fb_make_plain(&mirror);
         fb_multiply_slab(&mirror, 0, fb_ceil_div(rows, FB_PANEL));
     }

@@ -83,7 +83,7 @@ static void start_from_bias(const fb_worker *worker, const fb_slice *s, fb_plain
  * scales, and the others are slow with a few columns, or one row of narrow tiles. */
 static bool take_alpha(const fb_worker *worker, fb_plain *p) {
     const fb_product *product = worker->product;
-    if (!p->is_bare || product->beta != 0 || !worker->slab.folds_epilogue)
+    if (!p->is_bare || product->beta != 0 || !worker->slab.absorbs_epilogue)
         return false;
     if (product->b->k <= FB_MOST_HELD_DEPTH) {
         if (product->b->n <= FB_PANEL / 2 || (p->rows == 1 && !fb_has_wide_tiles(worker->set)))
@@ -133,7 +133,7 @@ static bool adds_ragged_panel(const fb_worker *worker, const fb_plain *p) {
 /* A few rows are quicker in tiles that lie apart. So is a result in memory in lean ones that sweep, unless
  * the loops for a K of a few can sweep as they add. */
 static bool suits_adding_to_out(const fb_worker *worker, const fb_plain *p) {
-    if (!p->is_bare || worker->product->beta == 0 || !worker->slab.folds_epilogue ||
+    if (!p->is_bare || worker->product->beta == 0 || !worker->slab.absorbs_epilogue ||
         worker->slab.lacks_pairs || (p->is_lean && p->rows <= 3))
         return false;
     const bool can_sweep = p->depth <= FB_MOST_HELD_DEPTH && !worker->slab.is_dot;

@@ -43,7 +43,7 @@ static bool can_sweep(const fb_worker *worker) {
     const int64_t k = product->b->k;
     return fb_cpu.fetches_ahead && k <= MOST_SWEPT_DEPTH && fb_view_has_float_rows(&product->out) &&
            (k >= FB_STEP || fb_has_at_most_a_bias(product) || fb_finishes_in_tiles(worker) ||
-            worker->slab.folds_epilogue);
+            worker->slab.absorbs_epilogue);
 }
 
 /* Parts of long rows gain less than whole ones. */

@@ -230,8 +230,8 @@ void fb_load_slab(fb_worker *worker, int64_t row, int64_t k, int rows, int depth
     slab->doubled = NULL;
     slab->is_interleaved = slab->has_adjacent_rows = false;
     slab->step = 1;
-    slab->folds_epilogue = fb_has_only_alpha_and_out(worker->product) && !worker->takes_amx &&
-                           fb_can_fold_epilogue(worker, row, rows);
+    slab->absorbs_epilogue = fb_has_only_alpha_and_out(worker->product) && !worker->takes_amx &&
+                             fb_can_absorb_epilogue(worker, row, rows);
     slab->is_dot = worker->takes_amx || fb_takes_dot(worker->set, worker->product);
     if (worker->takes_amx) {
         fb_load_pairs(worker, slab, FB_AMX_STEP, amx_suits_rows_in_place(worker->product, window.rows));

@@ -63,7 +63,7 @@ static void multiply_and_fetch(const fb_worker *worker, const fb_slice *s, fb_mu
 static bool take_alpha_and_out(const fb_worker *worker, const fb_slice *s, fb_tile *tile) {
     const fb_product *product = worker->product;
     if (s->k || tile->segment_count > 1 || tile->scales.data != fb_no_scales.data ||
-        !worker->slab.folds_epilogue)
+        !worker->slab.absorbs_epilogue)
         return false;
     tile->scales = fb_alpha_as_scales(worker);
     if (product->beta != 0)

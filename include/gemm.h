@@ -91,7 +91,7 @@ typedef struct {
     bool has_adjacent_rows; /* it is plain, and part of a column-major `a` */
     bool is_plain;          /* for the plain kernel, which needs no padding */
     bool takes_quads;       /* for the last columns, if it is plain */
-    bool folds_epilogue;    /* kernels without scales may take alpha and `out` */
+    bool absorbs_epilogue;  /* kernels without scales may take alpha and `out` */
     bool is_dot;            /* `data` holds pairs of bfloat16 */
     bool is_new;            /* until it has been through a group, whose first slice may not be prefetched */
     bool lacks_pairs;       /* until the pairing kernel has taken it through a group */
@@ -456,7 +456,7 @@ FB_INLINE bool fb_finishes_in_tiles(const fb_worker *worker) {
            (n == group || n >= (product->b->k < 2 * FB_STEP ? 2 : 1) * group);
 }
 
-/* See folding.c. Without `out`, a negative alpha would need an addend of -0. */
+/* See absorbing.c. Without `out`, a negative alpha would need an addend of -0. */
 FB_INLINE bool fb_has_only_alpha_and_out(const fb_product *product) {
     return (product->beta == 0 ? product->alpha != 1 && product->alpha > 0 : product->beta == 1) &&
            !product->bias.data && product->activation == FB_IDENTITY && !product->b->has_nan &&
@@ -464,7 +464,7 @@ FB_INLINE bool fb_has_only_alpha_and_out(const fb_product *product) {
 }
 
 /* For such a product and these rows of it. It uses the scratch for widened weights. */
-bool fb_can_fold_epilogue(const fb_worker *worker, int64_t row, int rows);
+bool fb_can_absorb_epilogue(const fb_worker *worker, int64_t row, int rows);
 fb_strips fb_alpha_as_scales(const fb_worker *worker);
 
 /* Whether the sums are the result as they are. */

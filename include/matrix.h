@@ -56,7 +56,7 @@ struct fb_matrix {
 
     /* The only members that a product changes. */
     fb_atomic last_use;         /* see recency.h */
-    fb_atomic has_tiny_weights; /* 1 or -1, and 0 until folding.c has looked */
+    fb_atomic has_tiny_weights; /* 1 or -1, and 0 until absorbing.c has looked */
 };
 
 /* The stride for panels of this many bytes. Read side by side, panels that lie whole pages apart cost an

@@ -54,7 +54,7 @@ static bool has_tiny_activations(const fb_worker *worker, int64_t row, int rows)
 /* A chain that underflows to -0 would keep its sign beside an `out` of -0, where the epilogue's sum is +0.
  * Ruling that out takes a pass over `a`, which must cost less than the one that it saves. A set that rounds
  * twice has no such chains, but would lose the sign where alpha alone underflows. */
-bool fb_can_fold_epilogue(const fb_worker *worker, int64_t row, int rows) {
+bool fb_can_absorb_epilogue(const fb_worker *worker, int64_t row, int rows) {
     const fb_matrix *b = worker->product->b;
     if (worker->product->beta == 0)
         return !worker->set->rounds_twice;
