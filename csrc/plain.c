@@ -2,10 +2,7 @@
 #include "cpu.h"
 #include "gemm.h"
 
-enum {
-    MOST_ROWS_AT_ONCE = 96,
-    MOST_RAGGED_ADDING_DEPTH = 96,
-};
+enum { MOST_ROWS_AT_ONCE = 96 };
 
 typedef char dense_rows_fit[(FB_MAX_TINY_BLOCK_ROWS + 1) * FB_PANEL / 2 <= FB_TILE_FLOATS ? 1 : -1];
 
@@ -122,41 +119,6 @@ static int finish_in_tiles(const fb_worker *worker, const fb_slice *s, fb_plain 
     return fb_plain_kernels_of(worker)->multiply_and_finish(&p);
 }
 
-/* It goes without the variants for an edge, which a long K misses. In short rows, a masked load waits for the
- * store to the row before. */
-static bool adds_ragged_panel(const fb_worker *worker, const fb_plain *p) {
-    const int fewest_panels = p->rows <= FB_PANEL ? 1 : p->depth <= FB_MOST_HELD_DEPTH ? 2 : FB_GROUP;
-    return worker->set->has_masks && !worker->slab.is_dot &&
-           worker->product->b->n > fewest_panels * FB_PANEL && p->depth <= MOST_RAGGED_ADDING_DEPTH;
-}
-
-/* A few rows are quicker in tiles that lie apart. So is a result in memory in lean ones that sweep, unless
- * the loops for a K of a few can sweep as they add. */
-static bool suits_adding_to_out(const fb_worker *worker, const fb_plain *p) {
-    if (!p->is_bare || worker->product->beta == 0 || !worker->slab.absorbs_epilogue ||
-        worker->slab.lacks_pairs || (p->is_lean && p->rows <= 3))
-        return false;
-    const bool can_sweep = p->depth <= FB_MOST_HELD_DEPTH && !worker->slab.is_dot;
-    if (p->swept_rows && !can_sweep && fb_has_wide_tiles(worker->set) &&
-        fb_exceeds_l2(&worker->product->out, 8))
-        return false;
-    return p->cols % FB_PANEL == 0 || adds_ragged_panel(worker, p) ||
-           p->cols >= 2 * fb_max(p->depth, FB_PANEL / 2) + FB_PANEL;
-}
-
-/* Returns how many of the first panels it took. */
-static int add_to_out(const fb_worker *worker, fb_plain p) {
-    if (!adds_ragged_panel(worker, &p))
-        p.cols &= -FB_PANEL;
-    p.scales = fb_alpha_as_scales(worker);
-    p.addend = p.sums = p.result;
-    p.is_first = p.is_bare = p.is_lean = false;
-    p.prefetches_result = p.prefetches_result || fb_exceeds_l2(&worker->product->out, 8);
-    (worker->slab.has_adjacent_rows ? worker->set->multiply_adjacent_rows
-                                    : fb_plain_kernels_of(worker)->multiply)(&p);
-    return (int)fb_ceil_div(p.cols, FB_PANEL);
-}
-
 static void finish_in_parts(const fb_worker *worker, fb_plain *p, int64_t panel, int panels) {
     const fb_columns columns = fb_columns_with_bias(worker, panel, panels);
     const fb_rows sums = {worker->scratch->segment_sums, panels * FB_PANEL};
@@ -173,9 +135,8 @@ static void finish_in_parts(const fb_worker *worker, fb_plain *p, int64_t panel,
 
 static void finish_result(const fb_worker *worker, const fb_slice *s, fb_plain *p) {
     const fb_matrix *b = worker->product->b;
-    const bool adds = suits_adding_to_out(worker, p);
-    const bool adds_all = adds && (p->cols % FB_PANEL == 0 || adds_ragged_panel(worker, p));
-    if (!adds_all && fb_suits_sums_end_to_end(worker, p)) {
+    const int added = fb_columns_to_add(worker, p);
+    if (added < p->cols && fb_suits_sums_end_to_end(worker, p)) {
         fb_multiply_end_to_end(worker, p);
         return;
     }
@@ -183,9 +144,11 @@ static void finish_result(const fb_worker *worker, const fb_slice *s, fb_plain *
         finish_densely(worker, p);
         return;
     }
-    const int done = p->is_lean && !p->block && fb_finishes_in_tiles(worker) ? finish_in_tiles(worker, s, *p)
-                     : adds                                                  ? add_to_out(worker, *p)
-                                                                             : 0;
+    int done = (int)fb_ceil_div(added, FB_PANEL);
+    if (added)
+        fb_add_to_out(worker, p, added);
+    else if (p->is_lean && !p->block && fb_finishes_in_tiles(worker))
+        done = finish_in_tiles(worker, s, *p);
     if (done == s->panels)
         return;
     fb_skip_panels(p, done);

@@ -373,6 +373,9 @@ void fb_spread_prefetch(const fb_worker *worker, const fb_slice *slice, int64_t 
 
 /* How many columns the plain kernel should take together, which is at least a group. */
 int fb_most_plain_columns(const fb_worker *worker);
+/* How many of the first columns it should add to `out` itself, as it does for so many. */
+int fb_columns_to_add(const fb_worker *worker, const fb_plain *p);
+void fb_add_to_out(const fb_worker *worker, const fb_plain *plain, int cols);
 /* Sets what the plain kernel prefetches, and so whether it is lean. */
 void fb_aim_plain_prefetch(const fb_worker *worker, fb_plain *p);
 

@@ -252,6 +252,8 @@ typedef struct {
     /* For a lean slice without blocks: sums = fma(chain, scales, 0) + addend, and then any relu. Here a bias
      * may go with any scales. It returns how many of the first panels it took. NULL without masks. */
     int (*multiply_and_finish)(const fb_plain *p);
+    /* For whole tiles that sweep, whose addend is `sums`. It takes so many panels. NULL without masks. */
+    void (*add_swept_in_place)(const fb_plain *p, int panels);
 } fb_plain_kernels;
 
 FB_INLINE void fb_skip_rows(fb_plain *p, int rows) {

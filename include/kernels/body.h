@@ -238,9 +238,9 @@ SHIFT_KERNELS(E5_SHIFT)
 #endif
 
 #if defined(HAS_MASKS)
-#define PLAIN_KERNELS {multiply_plain, multiply_plain_blocks, multiply_halved, multiply_and_finish}
+#define PLAIN_KERNELS {multiply_plain, multiply_plain_blocks, multiply_halved, multiply_and_finish, add_swept_in_place}
 #else
-#define PLAIN_KERNELS {multiply_plain, multiply_plain_blocks, NULL, NULL}
+#define PLAIN_KERNELS {multiply_plain, multiply_plain_blocks, NULL, NULL, NULL}
 #endif
 
 const fb_kernel_set SET = {

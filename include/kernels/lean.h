@@ -8,7 +8,7 @@ enum {
 };
 
 /* What a tile makes of its chains. One that only adds takes no FMA's turn on Zen. */
-typedef enum { ONLY_ADDS, SCALES_AND_ADDS, FINISHES } lean_ending;
+typedef enum { ONLY_ADDS, SCALES_AND_ADDS, FINISHES, ADDS_IN_PLACE } lean_ending;
 
 /* What all rows of a tile share. */
 typedef struct {
@@ -28,6 +28,8 @@ FB_INLINE vec lean_sum(const lean_folding *f, vec chain, vec scale, vec addend) 
 /* Stores a row and moves on to the next, in `rounded` if it `rounds`. */
 FB_INLINE void lean_store(bool rounds, int panels, const tile_row *c, lean_folding *f) {
     tile_row sums;
+    if (f->ending == ADDS_IN_PLACE)
+        row_load(panels, f->to.data, FB_PANEL, &f->addends);
     sums.p0 = lean_sum(f, c->p0, f->scales.p0, f->addends.p0);
     sums.p1 = lean_sum(f, c->p1, f->scales.p1, f->addends.p1);
     sums.p2 = lean_sum(f, c->p2, f->scales.p2, f->addends.p2);
@@ -89,7 +91,7 @@ FB_INLINE void lean_rows(bool is_far, sweep *s, lean_ending ending, int rows, in
         f.has_relu = p->has_relu;
         row_load(width, scales, p->scales.panel_stride, &f.scales);
         row_load(width, addends, FB_PANEL, &f.addends);
-        if (is_dot(PLAIN_DECODER) && ending != FINISHES && p->rounded.is_spoiled) {
+        if (is_dot(PLAIN_DECODER) && ending < FINISHES && p->rounded.is_spoiled) {
             f.rounded = p->rounded;
             f.rounded.address += first_row * f.rounded.stride + 2 * FB_PANEL * panel;
             lean_fold(true, rows, width, &c, &f);
@@ -120,7 +122,7 @@ FB_INLINE void near_lean_rows(lean_ending ending, const fb_plain *p, int panels)
     }
 }
 
-/* In these two, the last tile overlaps the one before it, whose sums it stores again. */
+/* In these two, a last tile that is short overlaps the one before it, whose sums it stores again. */
 FB_INLINE void far_lean_rows(lean_ending ending, const fb_plain *p, int panels) {
     for (int row = 0; row < p->rows; row += TILE_ROWS)
         lean_rows(true, NULL, ending, TILE_ROWS, (int)fb_min(row, p->rows - TILE_ROWS), panels, p);
@@ -147,6 +149,7 @@ LEAN_KERNEL(scale_far, far_lean_rows, SCALES_AND_ADDS)
 LEAN_KERNEL(finish_near, near_lean_rows, FINISHES)
 LEAN_KERNEL(finish_swept, swept_lean_rows, FINISHES)
 LEAN_KERNEL(finish_far, far_lean_rows, FINISHES)
+LEAN_KERNEL(add_swept_in_place, swept_lean_rows, ADDS_IN_PLACE)
 
 /* Returns how many of the first panels it took. */
 FB_INLINE int multiply_lean(bool finishes, const fb_plain *p) {

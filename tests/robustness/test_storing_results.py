@@ -165,6 +165,17 @@ def test_a_large_out_is_added_to_once(isa, rng, m, n, k):
     assert_array_equal(fb.packed_gemm(a, fb.pack(b), alpha=-2, beta=1, out=old.copy()), old - 2 * (a @ b))
 
 
+@pytest.mark.parametrize("name", ["float32", "bfloat16"])
+def test_an_out_that_is_swept_is_added_to_once_in_every_row_and_column(isa, rng, name):
+    """Zen 5's lean tiles take six rows by 64 columns, and leave the rest."""
+    for m, n, k in [(1103, 256, 9), (1104, 300, 20), (2101, 130, 32), (1001, 335, 2)]:
+        a, b, old = small_integers(rng, (m, k)), small_integers(rng, (k, n)), small_integers(rng, (m, n))
+        out, frame = in_frame(old)
+        fb.packed_gemm(a, fb.pack(b, name), alpha=-2, beta=1, out=out, precision=name)
+        assert np.array_equal(out, old - 2 * a @ b), f"{m}x{n}x{k}"
+        assert np.count_nonzero(frame == POISON) == frame.size - out.size
+
+
 @pytest.mark.parametrize("k", range(1, 10))
 def test_a_k_of_a_few_takes_alpha_and_out_within_out(isa, rng, k):
     """On Zen 5, the last shape's `out` is swept."""
