@@ -57,7 +57,7 @@ class Loop(NamedTuple):
     def spills(self):
         """Stores, apart from those of staged halves, of widened or paired operands, and of finished sums."""
         stores = self.count(STORE)
-        if self.decoder in ("shallow", "plain", "column", "in_order"):  # the second may inline the first
+        if self.decoder.startswith("shallow_") or self.decoder in ("plain", "column", "in_order"):
             stores -= self.count(X86_STORE_OFF_THE_STACK)
         if self.decoder == "pairing" and self.count("prefetch"):
             stores -= 1

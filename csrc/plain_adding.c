@@ -34,7 +34,7 @@ static void add_in_sweep(const fb_worker *worker, fb_plain *p) {
     fb_plain part = *p;
     part.rows -= p->rows % worker->set->tile_rows;
     fb_skip_rows(p, part.rows);
-    kernels->add_swept_in_place(&part, panels);
+    kernels->multiply_swept_in_place(&part, panels);
     fb_skip_panels(&part, panels);
     if (part.cols)
         kernels->multiply(&part);

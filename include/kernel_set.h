@@ -253,7 +253,7 @@ typedef struct {
      * may go with any scales. It returns how many of the first panels it took. NULL without masks. */
     int (*multiply_and_finish)(const fb_plain *p);
     /* For whole tiles that sweep, whose addend is `sums`. It takes so many panels. NULL without masks. */
-    void (*add_swept_in_place)(const fb_plain *p, int panels);
+    void (*multiply_swept_in_place)(const fb_plain *p, int panels);
 } fb_plain_kernels;
 
 FB_INLINE void fb_skip_rows(fb_plain *p, int rows) {

@@ -238,7 +238,8 @@ SHIFT_KERNELS(E5_SHIFT)
 #endif
 
 #if defined(HAS_MASKS)
-#define PLAIN_KERNELS {multiply_plain, multiply_plain_blocks, multiply_halved, multiply_and_finish, add_swept_in_place}
+#define PLAIN_KERNELS \
+    {multiply_plain, multiply_plain_blocks, multiply_halved, multiply_and_finish, multiply_swept_in_place}
 #else
 #define PLAIN_KERNELS {multiply_plain, multiply_plain_blocks, NULL, NULL, NULL}
 #endif

@@ -141,15 +141,15 @@ FB_INLINE void swept_lean_rows(lean_ending ending, const fb_plain *p, int panels
 #define LEAN_KERNEL(name, rows_of, ending)                                                                   \
     static FB_NEVER_INLINE void name(const fb_plain *p, int panels) { rows_of(ending, p, panels); }
 
-LEAN_KERNEL(add_near, near_lean_rows, ONLY_ADDS)
-LEAN_KERNEL(add_swept, swept_lean_rows, ONLY_ADDS)
-LEAN_KERNEL(scale_near, near_lean_rows, SCALES_AND_ADDS)
-LEAN_KERNEL(scale_swept, swept_lean_rows, SCALES_AND_ADDS)
-LEAN_KERNEL(scale_far, far_lean_rows, SCALES_AND_ADDS)
-LEAN_KERNEL(finish_near, near_lean_rows, FINISHES)
-LEAN_KERNEL(finish_swept, swept_lean_rows, FINISHES)
-LEAN_KERNEL(finish_far, far_lean_rows, FINISHES)
-LEAN_KERNEL(add_swept_in_place, swept_lean_rows, ADDS_IN_PLACE)
+LEAN_KERNEL(multiply_near_and_add, near_lean_rows, ONLY_ADDS)
+LEAN_KERNEL(multiply_swept_and_add, swept_lean_rows, ONLY_ADDS)
+LEAN_KERNEL(multiply_near_and_scale, near_lean_rows, SCALES_AND_ADDS)
+LEAN_KERNEL(multiply_swept_and_scale, swept_lean_rows, SCALES_AND_ADDS)
+LEAN_KERNEL(multiply_far_and_scale, far_lean_rows, SCALES_AND_ADDS)
+LEAN_KERNEL(multiply_near_and_finish, near_lean_rows, FINISHES)
+LEAN_KERNEL(multiply_swept_and_finish, swept_lean_rows, FINISHES)
+LEAN_KERNEL(multiply_far_and_finish, far_lean_rows, FINISHES)
+LEAN_KERNEL(multiply_swept_in_place, swept_lean_rows, ADDS_IN_PLACE)
 
 /* Returns how many of the first panels it took. */
 FB_INLINE int multiply_lean(bool finishes, const fb_plain *p) {
@@ -158,11 +158,15 @@ FB_INLINE int multiply_lean(bool finishes, const fb_plain *p) {
         return 0;
     const bool only_adds = p->is_bare || p->has_bias;
     if (p->is_far)
-        (finishes ? finish_far : scale_far)(p, panels);
+        (finishes ? multiply_far_and_finish : multiply_far_and_scale)(p, panels);
     else if (p->swept_rows && p->rows >= TILE_ROWS)
-        (finishes ? finish_swept : only_adds ? add_swept : scale_swept)(p, panels);
+        (finishes    ? multiply_swept_and_finish
+         : only_adds ? multiply_swept_and_add
+                     : multiply_swept_and_scale)(p, panels);
     else
-        (finishes ? finish_near : only_adds ? add_near : scale_near)(p, panels);
+        (finishes    ? multiply_near_and_finish
+         : only_adds ? multiply_near_and_add
+                     : multiply_near_and_scale)(p, panels);
     return panels;
 }
 

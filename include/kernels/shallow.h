@@ -140,9 +140,9 @@ FB_INLINE void shallow(shallow_ending ending, int depth, int panels, const sweep
     }
 /* clang-format on */
 
-SHALLOW_KERNEL(shallow_bare, ADDS_ZERO)
-SHALLOW_KERNEL(shallow_with_bias, ADDS_BIAS)
-SHALLOW_KERNEL(shallow_folded, FOLDS)
+SHALLOW_KERNEL(multiply_shallow_bare, ADDS_ZERO)
+SHALLOW_KERNEL(multiply_shallow_with_bias, ADDS_BIAS)
+SHALLOW_KERNEL(multiply_shallow_folding, FOLDS)
 
 /* With an addend for each row. Two or three whole panels don't repay holding the rows. Narrow sets spill them
  * beyond a K of 3, and then have no loads to spare, unless the addend is in memory. */
@@ -163,10 +163,12 @@ static FB_NEVER_INLINE int multiply_shallow(const fb_plain *plain) {
         p.rows -= shallow_height(p.depth) == 4 ? p.rows % 4 : p.rows % 3; /* no division is needed */
         if (p.swept_rows)
             s = plan_sweep(&p, shallow_height(p.depth), panels);
-        (!p.is_first ? shallow_folded : p.has_bias ? shallow_with_bias : shallow_bare)(panels, &s, &p);
+        (!p.is_first  ? multiply_shallow_folding
+         : p.has_bias ? multiply_shallow_with_bias
+                      : multiply_shallow_bare)(panels, &s, &p);
         fb_skip_panels(&p, panels);
     }
     if (p.cols > 0)
-        (p.is_first ? shallow_with_bias : shallow_folded)(0, &s, &p);
+        (p.is_first ? multiply_shallow_with_bias : multiply_shallow_folding)(0, &s, &p);
     return p.rows;
 }
