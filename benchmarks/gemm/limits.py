@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import fbgemm_py as fb
-from fbgemm_py._timing import COLD_BYTES, Calls, median_seconds
+from fbgemm_py._timing import COLD_BYTES, Calls
 
 _FLAGS = {
     "avx2": ["-mavx2", "-mfma", "-mf16c"],
@@ -33,23 +33,17 @@ def _library() -> ctypes.CDLL:
 
 
 @cache
-def _cold_memory() -> np.ndarray:
+def _cold_memory(streams: int) -> np.ndarray:
+    """One for each number of streams, so that none finds in the cache what another has just read."""
     return np.ones(COLD_BYTES + 4096, np.uint8)  # NumPy asks for huge pages at this size, as packing does
 
 
-def _read_calls(nbytes: int, streams: int) -> Calls:
+def read_calls(nbytes: int, streams: int) -> Calls:
     nbytes -= nbytes % (64 * streams)  # each stream is whole lines
-    start = -(-_cold_memory().ctypes.data // 4096) * 4096
+    start = -(-_cold_memory(streams).ctypes.data // 4096) * 4096
     addresses = range(start, start + COLD_BYTES - nbytes + 1, nbytes)
     sizes = ctypes.c_int64(nbytes), ctypes.c_int64(streams)
     return [partial(_library().read_memory, ctypes.c_void_p(at), *sizes, _SINK) for at in addresses]
-
-
-def read_calls(nbytes: int) -> Calls:
-    """With the number of streams that this machine's memory serves best."""
-    choices = {streams: _read_calls(nbytes, streams) for streams in (2, 4, 8, 16)}
-    seconds = median_seconds(choices, 0.2)
-    return choices[min(seconds, key=seconds.__getitem__)]
 
 
 def peak_calls(multiply_adds: int) -> Calls:

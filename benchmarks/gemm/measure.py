@@ -19,6 +19,7 @@ from .conversions import packing_memory, time_conversion
 from .limits import peak_calls, read_calls, two_thread_peak_calls
 
 _ROUNDS = 11  # at least; with fewer, the medians of long calls follow the host's other guests
+_READS = {f"read {streams}": streams for streams in (2, 4, 8, 16)}  # machines differ in which is best
 
 
 class Weights:
@@ -52,7 +53,7 @@ def _time_case(case: Case, weights: Weights, seconds: float, avx2: bool) -> dict
     calls: dict[str, Calls] = {}
     for name in case.contenders:
         if name == "read":
-            calls[name] = read_calls(case.n * case.k)
+            calls |= {read: read_calls(case.n * case.k, streams) for read, streams in _READS.items()}
         elif name == "peak":
             calls[name] = peak_calls(case.m * case.n * case.k)
         elif name == "peak 2 threads":
@@ -61,6 +62,8 @@ def _time_case(case: Case, weights: Weights, seconds: float, avx2: bool) -> dict
             calls[name] = [CONTENDERS[name].bind(a, copy) for copy in weights.copies(name, case)]
             _check(name, case, calls[name][0](), product)
     times = {name: time * 1e6 for name, time in median_seconds(calls, seconds, fewest_rounds=_ROUNDS).items()}
+    if "read" in case.contenders:
+        times["read"] = min(times.pop(read) for read in _READS)
     return {"group": case.group, "m": case.m, "n": case.n, "k": case.k, "cold": case.cold, "us": times}
 
 
