@@ -8,7 +8,7 @@ enum {
 };
 
 /* What a tile makes of its chains. One that only adds takes no FMA's turn on Zen. */
-typedef enum { ONLY_ADDS, SCALES_AND_ADDS, FINISHES, ADDS_IN_PLACE } lean_ending;
+typedef enum { ONLY_ADDS, ONLY_SCALES, SCALES_AND_ADDS, FINISHES, ADDS_IN_PLACE } lean_ending;
 
 /* What all rows of a tile share. */
 typedef struct {
@@ -22,6 +22,8 @@ typedef struct {
 FB_INLINE vec lean_sum(const lean_folding *f, vec chain, vec scale, vec addend) {
     if (f->ending == FINISHES)
         return relu_if(f->has_relu, vec_add(vec_fma(chain, scale, vec_splat(0)), addend));
+    if (f->ending == ONLY_SCALES)
+        return vec_fma(chain, scale, vec_splat(0));
     return f->ending == ONLY_ADDS ? vec_add(chain, addend) : vec_fma(chain, scale, addend);
 }
 
@@ -58,25 +60,23 @@ FB_INLINE void lean_fold(bool rounds, int rows, int panels, const tile_sums *c, 
 }
 /* clang-format on */
 
-/* If `is_far`, the tiles prefetch the rows below between them, a few bytes for each k. `s` may be NULL. */
+/* If `is_far`, the tiles prefetch the rows below between them, a few bytes for each k. `s` may be NULL.
+ * A tile finds its operands anew in `p`. Pointers that move on would live on the stack, and storing them
+ * after the sums shows if the core is shared. */
 FB_INLINE void lean_rows(bool is_far, sweep *s, lean_ending ending, int rows, int first_row, int panels,
                          const fb_plain *p) {
     const int width = TILE_PANELS(rows);
     const float *a = p->a + first_row * p->a_stride, *end = a + p->depth;
-    const float *scales = p->scales.data, *addends = p->addend.data;
-    const uint8_t *weights = p->weights;
-    /* Reading the same zeros again leaves more of L1 for the weights. */
-    const ptrdiff_t addends_stride = p->has_bias ? width * FB_PANEL : 0;
     const ptrdiff_t step = (rows * (int)sizeof(float) * width - 1) / panels + 1;
-    fb_rows to = {row_at(p->sums, first_row, 0), p->sums.stride};
+    float *to = row_at(p->sums, first_row, 0);
     cursor at = {.a_stride = p->a_stride,
                  .weights_stride = p->panel_stride,
                  .ahead = (uintptr_t)a + fb_max(rows, p->far_rows) * p->a_stride * sizeof(float)};
-    for (int panel = 0; panel < panels; panel += width) {
+    for (ptrdiff_t panel = 0; panel < panels; panel += width, to += width * FB_PANEL) {
         tile_sums c;
         tile_clear(&c);
-        at.a = a;
-        at.weights = weights;
+        at.a = end - p->depth;
+        at.weights = p->weights + panel * p->panel_stride;
         for (int turns = p->depth; s && turns < FEWEST_SWEEP_TURNS; turns++)
             sweep_lines(SWEPT_LINES, s);
         do {
@@ -89,20 +89,17 @@ FB_INLINE void lean_rows(bool is_far, sweep *s, lean_ending ending, int rows, in
         lean_folding f;
         f.ending = ending;
         f.has_relu = p->has_relu;
-        row_load(width, scales, p->scales.panel_stride, &f.scales);
-        row_load(width, addends, FB_PANEL, &f.addends);
+        row_load(width, p->scales.data + panel * p->scales.panel_stride, p->scales.panel_stride, &f.scales);
+        /* Reading the same zeros again leaves more of L1 for the weights. */
+        row_load(width, p->addend.data + p->has_bias * panel * FB_PANEL, FB_PANEL, &f.addends);
         if (is_dot(PLAIN_DECODER) && ending < FINISHES && p->rounded.is_spoiled) {
             f.rounded = p->rounded;
             f.rounded.address += first_row * f.rounded.stride + 2 * FB_PANEL * panel;
             lean_fold(true, rows, width, &c, &f);
         } else {
-            f.to = to;
+            f.to = (fb_rows){to, p->sums.stride};
             lean_fold(false, rows, width, &c, &f);
         }
-        weights += width * at.weights_stride;
-        scales += width * p->scales.panel_stride;
-        addends += addends_stride;
-        to.data += width * FB_PANEL;
     }
 }
 
@@ -143,8 +140,8 @@ FB_INLINE void swept_lean_rows(lean_ending ending, const fb_plain *p, int panels
 
 LEAN_KERNEL(multiply_near_and_add, near_lean_rows, ONLY_ADDS)
 LEAN_KERNEL(multiply_swept_and_add, swept_lean_rows, ONLY_ADDS)
-LEAN_KERNEL(multiply_near_and_scale, near_lean_rows, SCALES_AND_ADDS)
-LEAN_KERNEL(multiply_swept_and_scale, swept_lean_rows, SCALES_AND_ADDS)
+LEAN_KERNEL(multiply_near_and_scale, near_lean_rows, ONLY_SCALES)
+LEAN_KERNEL(multiply_swept_and_scale, swept_lean_rows, ONLY_SCALES)
 LEAN_KERNEL(multiply_far_and_scale, far_lean_rows, SCALES_AND_ADDS)
 LEAN_KERNEL(multiply_near_and_finish, near_lean_rows, FINISHES)
 LEAN_KERNEL(multiply_swept_and_finish, swept_lean_rows, FINISHES)
