@@ -116,6 +116,15 @@ static bool has_short_side(const fb_worker *worker, int rows) {
     return all_rows > 16 && side * (side < b->k && side % FB_PANEL == 0 ? 8 : 2) <= all_rows;
 }
 
+/* Lean tiles end so much sooner than others that they repay widening a short K beforehand. With 16 rows, an
+ * interleaved tile is quicker still. */
+static bool has_short_fp8_panels(const fb_worker *worker, int rows) {
+    const fb_matrix *b = worker->product->b;
+    return fb_cpu.fetches_ahead && fb_has_wide_tiles(worker->set) && fb_formats[b->type].size == 1 &&
+           rows >= 10 && rows != 16 && b->k <= fb_min(2 * rows, FB_CHUNK * 3 / 4) && worker->is_repeat &&
+           !is_cold(worker);
+}
+
 bool fb_suits_plain_kernel(const fb_worker *worker, int rows) {
     const fb_matrix *b = worker->product->b;
     if (fb_scales_short_panels(worker) || has_short_panels_in_l3(worker, rows))
@@ -124,7 +133,8 @@ bool fb_suits_plain_kernel(const fb_worker *worker, int rows) {
         return false;
     if (b->type == FB_FLOAT32 && is_cached(worker, rows) && is_plain_quicker_from_l2(worker, rows))
         return true;
-    return is_small_and_ragged(b, rows) || saves_half_a_panel(worker, rows) || has_short_side(worker, rows);
+    return is_small_and_ragged(b, rows) || saves_half_a_panel(worker, rows) || has_short_side(worker, rows) ||
+           has_short_fp8_panels(worker, rows);
 }
 
 /* Its tiles lack the variants for an edge or a K of a few, and may repeat some rows. Transposing `a` must
