@@ -47,6 +47,16 @@ FB_INLINE cursor first_operands(int first, const fb_tile *tile) {
     };
 }
 
+/* Ends a chunk's last segment without the second pass of end_segment. */
+FB_INLINE void fold_into_total(int rows, int first, const fb_segment *segment, const fb_tile *tile,
+                               const tile_sums *c) {
+    const int panels = TILE_PANELS(TILE_ROWS);
+    folding f = start_folding(panels, first, 1, &tile->scales, segment->scale_row, *segment->from, tile->sums);
+    f.total = (fb_rows){row_at(*segment->total, 0, first), segment->total->stride};
+    f.has_total = true;
+    fold_rows(rows, panels, c, &f);
+}
+
 FB_INLINE void wide_tile(fb_decoder decoder, int rows, int fetched, bool to_l2, int first,
                          const fb_tile *tile) {
     cursor at = first_operands(first, tile);
@@ -57,7 +67,10 @@ FB_INLINE void wide_tile(fb_decoder decoder, int rows, int fetched, bool to_l2, 
         tile_sums c;
         tile_clear(&c);
         add_wide_segment(decoder, rows, fetched, to_l2, segment->steps, tile, &result, &at, &c);
-        end_segment(decoder, rows, TILE_PANELS(TILE_ROWS), first, 1, segment, tile, &c);
+        if (rows == TILE_ROWS && fetched == 1 && segment->total) /* more copies would swell the wheel */
+            fold_into_total(rows, first, segment, tile, &c);
+        else
+            end_segment(decoder, rows, TILE_PANELS(TILE_ROWS), first, 1, segment, tile, &c);
     }
 }
 
