@@ -5,12 +5,15 @@
 enum {
     TALLEST_TILE = FB_GROUP * FB_PANEL,
     LEVELS = 6, /* the totals, and the chains that wait in a tree of 16 */
+    MOST_STREAMS = 32,
     BLOCK_ROWS = 1024,
     TALL_BLOCK_ROWS = 4096, /* for up to four columns */
     SLAB_FLOATS = sizeof((fb_gemm_scratch *)0)->slab / 4,
 };
 
 typedef char levels_fit[(LEVELS + 1) * 2 * FB_PANEL * (BLOCK_ROWS + FB_PANEL) <= FB_SUMS_FLOATS ? 1 : -1];
+typedef char
+    a_converted_branch_fits[(MOST_STREAMS + FB_PANEL) * (BLOCK_ROWS + FB_PANEL) <= SLAB_FLOATS ? 1 : -1];
 typedef char a_converted_tile_fits[TALLEST_TILE * (FB_LONGEST_DOTS + FB_PANEL) <= SLAB_FLOATS ? 1 : -1];
 
 static bool is_read_in_place(const fb_view *a) { return a->type == FB_FLOAT32 && !a->swapped; }
@@ -19,13 +22,14 @@ static bool is_read_in_place(const fb_view *a) { return a->type == FB_FLOAT32 &&
 static bool beats_transposing(const fb_kernel_set *set, const fb_product *product) {
     const int64_t n = product->b->n;
     const int64_t fewest_rows = n > 12 ? 96 : fb_has_wide_tiles(set) ? FB_PANEL + 2 + 2 * n : FB_PANEL;
-    return product->a.rows >= fewest_rows && product->b->k >= (n <= 4 ? 1 : n * n / 3);
+    return product->a.rows >= fewest_rows && product->b->k >= (n <= 4 ? 1 : n);
 }
 
 /* Those have idle lanes instead of a result to transpose. */
 static bool beats_adjacent_rows(const fb_kernel_set *set, const fb_product *product) {
     const int64_t n = product->b->n;
-    return n <= 8 || (n <= 12 && product->b->k >= n * n * 2 / 3) || !fb_suits_adjacent_rows(set, product);
+    const int64_t least_k = n <= 10 ? n * n / 4 : n * n * 2 / 3;
+    return n <= 8 || (n <= 12 && product->b->k >= least_k) || !fb_suits_adjacent_rows(set, product);
 }
 
 bool fb_suits_columnwise(const fb_kernel_set *set, const fb_product *product) {
@@ -45,23 +49,50 @@ static int64_t end_of_part(const fb_matrix *b, int64_t k) {
     return b->is_narrow ? fb_end_of_part(k, fb_piece_depth(b), b->k) : fb_min(k + FB_CHUNK, b->k);
 }
 
-/* Memory serves long runs best. Rows that need converting wait in scratch, a part of K at a time. */
-int fb_most_columnwise_rows(const fb_product *product, int64_t slab_floats) {
-    if (is_read_in_place(&product->a))
-        return product->b->n <= 4 ? TALL_BLOCK_ROWS : BLOCK_ROWS;
-    const int64_t fitting = fb_div(slab_floats, end_of_part(product->b, 0) + FB_PANEL) - FB_PANEL;
-    return (int)fb_max(fb_min(fitting, BLOCK_ROWS) & -TALLEST_TILE, TALLEST_TILE);
+/* Memory serves long runs best. */
+int fb_most_columnwise_rows(const fb_product *product) {
+    return is_read_in_place(&product->a) && product->b->n <= 4 ? TALL_BLOCK_ROWS : BLOCK_ROWS;
+}
+
+/* Short columns are converted all at once, since they may be one run. */
+static bool converts_each_pass(const fb_view *a) { return !is_read_in_place(a) && a->rows > TALLEST_TILE; }
+
+/* Some columns of `a` that lie so many bytes apart, into lines of scratch. */
+static void convert_columns(const fb_worker *worker, const char *first, ptrdiff_t apart, int count, int rows,
+                            fb_rows lines) {
+    fb_view columns = fb_view_transposed(&worker->product->a);
+    columns.data = (char *)first;
+    columns.row_stride = apart;
+    fb_read_window(worker->set, &columns, (fb_window){0, 0, count, rows}, FB_READ_NEAREST, lines.data,
+                   lines.stride);
+}
+
+/* Its steps read columns that lie equally far apart, and so do its tails. */
+static void convert_branch(const fb_worker *worker, int rows, fb_branch *b) {
+    const fb_rows lines = {worker->scratch->slab, fb_slab_stride(rows)};
+    const int spacing = FB_PANEL / b->count, whole = b->count * b->depth;
+    const int untailed = (int)fb_min(fb_ceil_div(b->first_tail, spacing), b->count);
+    const ptrdiff_t apart = b->a_step / b->count;
+    convert_columns(worker, b->a, apart, whole, rows, lines);
+    if (untailed < b->count)
+        convert_columns(worker, b->a + ((whole + untailed) * apart - b->a_tail), apart, b->count - untailed,
+                        rows, (fb_rows){lines.data + (whole + untailed) * lines.stride, lines.stride});
+    b->a = (const char *)lines.data;
+    b->a_step = b->count * lines.stride * (ptrdiff_t)sizeof(float);
+    b->a_stride = b->a_step / FB_PANEL;
+    b->a_tail = 0;
 }
 
 /* In tiles of nearly equal width. */
-static void run_pass(const fb_kernel_set *set, const fb_columnwise *pass, const fb_chain *chains, int count) {
+static void run_pass(const fb_worker *worker, const fb_columnwise *pass) {
     fb_columnwise p = *pass;
-    p.chains = chains;
-    p.count = count;
-    for (int tiles = (int)fb_ceil_div(pass->cols, set->tile_rows); tiles > 0; tiles--) {
-        p.cols = (pass->cols - p.first_col) / tiles;
-        set->multiply_columnwise(&p);
-        p.first_col += p.cols;
+    if (converts_each_pass(&worker->product->a))
+        convert_branch(worker, p.rows, &p.branch);
+    for (int tiles = (int)fb_ceil_div(p.cols, worker->set->tile_rows), left = p.cols; tiles > 0; tiles--) {
+        p.cols = left / tiles;
+        worker->set->multiply_columnwise(&p);
+        left -= p.cols;
+        p.branch.weights += p.cols * p.column_stride;
         p.levels.data += p.cols * p.levels.stride;
         p.prefetches = false;
     }
@@ -69,70 +100,103 @@ static void run_pass(const fb_kernel_set *set, const fb_columnwise *pass, const 
 
 /* How many columns of `a` a pass reads side by side. If they lie whole pages apart, L1 has ways for only a
  * few. A wide tile of many columns loses less by that than by storing its chains more often. */
-static int most_streams(const fb_kernel_set *set, const fb_columnwise *p) {
-    const bool crowds_l1 = p->step * p->a_stride % 4096 == 0 && p->rows >= 256;
-    return crowds_l1 && (p->cols <= 4 || !fb_has_wide_tiles(set)) ? 8 : 32;
+static int most_streams(const fb_worker *worker, const fb_columnwise *p) {
+    const bool crowds_l1 =
+        p->branch.a_step % 4096 == 0 && p->rows >= 256 && is_read_in_place(&worker->product->a);
+    return crowds_l1 && (p->cols <= 4 || !fb_has_wide_tiles(worker->set)) ? 8 : MOST_STREAMS;
 }
 
-static void add_in_passes(const fb_kernel_set *set, const fb_columnwise *p, fb_chain chain) {
-    const int part = (int)fb_ceil_div(chain.depth, fb_ceil_div(chain.depth, most_streams(set, p)));
-    for (; chain.depth > part; chain.depth -= part) {
-        run_pass(set, p, &(fb_chain){chain.a, chain.weights, part, 0, chain.level, 0, chain.resumes}, 1);
-        chain.a += part * p->step * p->a_stride;
-        chain.weights += part * FB_PANEL;
-        chain.resumes = true;
+/* For a lone chain. It uses `p` up. */
+static void add_in_passes(const fb_worker *worker, fb_columnwise *p) {
+    fb_branch *b = &p->branch;
+    const int depth = b->depth, merges = b->merges, first_tail = b->first_tail;
+    const int part = (int)fb_ceil_div(depth, fb_ceil_div(depth, most_streams(worker, p)));
+    for (int left = depth; left > 0; left -= part) {
+        b->depth = (int)fb_min(left, part);
+        b->merges = left > part ? 0 : merges;
+        b->first_tail = left > part ? FB_PANEL : first_tail;
+        run_pass(worker, p);
+        b->a += part * b->a_step;
+        b->weights += part * FB_PANEL;
+        b->resumes = true;
     }
-    run_pass(set, p, &chain, 1);
 }
 
-/* The chains of fb_dots, in an order in which each can be added up as soon as it ends. */
-static void add_piece(const fb_kernel_set *set, const fb_columnwise *p, const char *a, const float *weights,
-                      int depth) {
-    static const uint8_t lanes[FB_PANEL] = {0, 8, 4, 12, 2, 10, 6, 14, 1, 9, 5, 13, 3, 11, 7, 15};
-    static const uint8_t merges[FB_PANEL] = {0, 1, 0, 2, 0, 1, 0, 3, 0, 1, 0, 2, 0, 1, 0, 5};
-    const int steps = depth / FB_PANEL, gap = FB_PANEL - depth % FB_PANEL;
-    fb_chain chains[FB_PANEL];
-    for (int turn = 0, level = 1; turn < FB_PANEL; level += 1 - merges[turn++]) {
-        const int lane = lanes[turn];
-        chains[turn] = (fb_chain){a + lane * p->a_stride, weights + lane, steps, lane < gap ? 0 : gap, level,
-                                  merges[turn],           false};
-    }
-    const int passes = (int)fb_ceil_div(steps * FB_PANEL, most_streams(set, p)),
-              at_once = (int)fb_ceil_div(FB_PANEL, passes);
-    for (int done = 0; done < FB_PANEL; done += at_once) {
-        if (at_once == 1)
-            add_in_passes(set, p, chains[done]);
+/* Takes the tree of 16 chains in branches. */
+static void add_piece(const fb_worker *worker, const fb_columnwise *tree) {
+    const fb_branch *whole = &tree->branch;
+    int count = FB_PANEL;
+    while (count > 1 && count * whole->depth > most_streams(worker, tree))
+        count /= 2;
+    for (int turn = 0, level = 1; turn < FB_PANEL; turn += count) {
+        const int start = fb_chain_start(turn);
+        int merges = turn + count == FB_PANEL;
+        for (int bit = count; turn & bit; bit *= 2)
+            merges++;
+        fb_columnwise p = *tree;
+        p.branch.a += start * whole->a_stride;
+        p.branch.weights += start;
+        p.branch.first_tail -= start;
+        p.branch.count = count;
+        p.branch.level = level;
+        p.branch.merges = merges;
+        if (count == 1)
+            add_in_passes(worker, &p);
         else
-            run_pass(set, p, chains + done, (int)fb_min(at_once, FB_PANEL - done));
+            run_pass(worker, &p);
+        level += 1 - merges;
     }
 }
 
 /* Returns where the columns start, and sets their stride. */
 static const char *load_part(const fb_worker *worker, fb_window part, ptrdiff_t *stride) {
-    const fb_view *a = &worker->product->a, transposed = fb_view_transposed(a);
-    if (is_read_in_place(a)) {
-        *stride = (ptrdiff_t)a->col_stride;
-        return fb_view_at(a, part.row, part.col);
-    }
-    const ptrdiff_t floats = part.rows > TALLEST_TILE ? fb_slab_stride(part.rows) : part.rows;
-    fb_read_window(worker->set, &transposed, (fb_window){part.col, part.row, part.cols, part.rows},
-                   FB_READ_NEAREST, worker->scratch->slab, floats);
-    *stride = floats * (ptrdiff_t)sizeof(float);
+    const fb_view *a = &worker->product->a;
+    const char *first = fb_view_at(a, part.row, part.col);
+    *stride = (ptrdiff_t)a->col_stride;
+    if (is_read_in_place(a) || converts_each_pass(a))
+        return first;
+    convert_columns(worker, first, *stride, part.cols, part.rows,
+                    (fb_rows){worker->scratch->slab, part.rows});
+    *stride = part.rows * (ptrdiff_t)sizeof(float);
     return (const char *)worker->scratch->slab;
 }
 
 static void add_part(const fb_worker *worker, fb_columnwise *p, fb_window part) {
-    const char *a = load_part(worker, part, &p->a_stride);
+    fb_branch *b = &p->branch;
+    b->a = load_part(worker, part, &b->a_stride);
+    b->level = b->merges = 1;
+    b->resumes = false;
+    p->is_first = !part.col;
+    const int step = b->count = worker->product->b->is_narrow ? FB_PANEL : 1;
+    b->depth = (int)fb_div(part.cols, step);
+    b->tail = b->first_tail = FB_PANEL - (part.cols - b->depth * step);
+    b->a_step = step * b->a_stride;
+    b->a_tail = b->tail * b->a_stride;
     if (worker->product->b->is_narrow) {
         const fb_runs columns = fb_load_columns(worker, 0, p->cols, part.col, part.cols, false);
-        p->step = FB_PANEL;
+        b->weights = columns.data;
         p->column_stride = columns.stride;
-        add_piece(worker->set, p, a, columns.data, part.cols);
+        add_piece(worker, p);
     } else {
-        const float *weights = fb_load_panel(worker, 0, part.col, part.cols);
-        p->column_stride = p->step = 1;
-        add_in_passes(worker->set, p, (fb_chain){a, weights, part.cols, 0, 1, 1, false});
+        b->weights = fb_load_panel(worker, 0, part.col, part.cols);
+        p->column_stride = 1;
+        add_in_passes(worker, p);
     }
+}
+
+/* For totals that need no more work. Returns false if `out` does not suit that. */
+static bool store_totals(const fb_worker *worker, fb_rows totals, int64_t row, int rows) {
+    const fb_view *out = &worker->product->out, columns = fb_view_transposed(out);
+    if (fb_view_has_float_rows(&columns)) {
+        fb_write_window(&columns, (fb_window){0, row, (int)out->cols, rows}, totals.data, totals.stride);
+        return true;
+    }
+    if (!fb_view_has_float_rows(out))
+        return false;
+    const fb_rows result = fb_out_rows(out, row, 0);
+    worker->set->transpose((const char *)totals.data, totals.stride * (ptrdiff_t)sizeof(float),
+                           (int)out->cols, rows, result.data, result.stride);
+    return true;
 }
 
 void fb_multiply_columnwise(const fb_worker *worker, int64_t row, int rows) {
@@ -141,22 +205,20 @@ void fb_multiply_columnwise(const fb_worker *worker, int64_t row, int rows) {
     const int cols = (int)b->n, width = fb_narrow_width(cols), lines = cols < 8 ? width : cols;
     const ptrdiff_t stride = (ptrdiff_t)fb_round_up(rows, TALLEST_TILE) + FB_PANEL;
     float *sums = worker->scratch->sums, *totals = sums + stride * width;
-    memset(totals, 0, (size_t)(lines * stride) * sizeof *totals);
-    fb_columnwise p = {.levels = {totals, stride},
-                       .level_stride = lines * stride,
-                       .rows = rows,
-                       .cols = cols,
-                       .prefetches = is_read_in_place(a) && a->rows >= 512};
+    fb_columnwise p;
+    p.levels = (fb_rows){totals, stride};
+    p.level_stride = lines * stride;
+    p.rows = rows;
+    p.cols = cols;
+    p.prefetches = is_read_in_place(a) && a->rows >= 512;
     for (int64_t k = 0; k < b->k; k = end_of_part(b, k))
         add_part(worker, &p, (fb_window){row, k, rows, (int)(end_of_part(b, k) - k)});
 
     for (int col = 0; rows % FB_PANEL && col < cols; col++) /* the last vector overlapped the one before it */
         memmove(totals + col * stride + rows - FB_PANEL, totals + col * stride + (rows & -FB_PANEL), FB_LINE);
-    const fb_view *out = &worker->product->out, columns = fb_view_transposed(out);
-    if (fb_view_has_float_rows(&columns) && fb_has_no_epilogue(worker->product) && b->grid_rows != 1) {
-        fb_write_window(&columns, (fb_window){0, row, cols, rows}, totals, stride);
+    if (fb_has_no_epilogue(worker->product) && b->grid_rows != 1 && store_totals(worker, p.levels, row, rows))
         return;
-    }
+    memset(totals + cols * stride, 0, (size_t)((lines - cols) * stride) * sizeof *totals);
     if (cols > 1)
         worker->set->transpose((const char *)totals, stride * (ptrdiff_t)sizeof(float), lines, rows, sums,
                                width);

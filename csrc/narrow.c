@@ -8,12 +8,15 @@ enum {
     STRIDE = FB_LONGEST_DOTS + PADDING,
     WIDENED_FLOATS = sizeof((fb_gemm_scratch *)0)->widened / 4,
     CONVERTED_ROWS = 16,
+    MOST_WHOLE_COLUMN_ROWS = 64,
     MOST_FEW_ROWS = 10,
     MOST_COLD_ROWS = 16,
     FEWEST_COPYING_ROWS = 128,
 };
 
 typedef char columns_fit_in_scratch[FB_MOST_NARROW_COLUMNS * STRIDE <= WIDENED_FLOATS ? 1 : -1];
+typedef char
+    rows_fit_in_scratch[MOST_WHOLE_COLUMN_ROWS * STRIDE * 4 <= sizeof((fb_gemm_scratch *)0)->slab ? 1 : -1];
 
 /* How many runs of `many` go in threes, which leave whole fours to the other tiles. A trio takes long to
  * finish. */
@@ -48,7 +51,10 @@ static fb_runs load_rows(const fb_worker *worker, fb_window window, int sums_str
     /* Short rows that lie end to end are converted as one run, and many at a time. */
     const bool is_one_run = window.cols <= FB_CHUNK && a->row_stride == window.cols * a->col_stride;
     const int stride = is_one_run ? window.cols : STRIDE;
-    window.rows = (int)fb_min(window.rows, CONVERTED_ROWS * (is_one_run ? fb_div(2 * FB_CHUNK, stride) : 1));
+    /* So are short columns, if they are taken whole. */
+    if (a->rows > MOST_WHOLE_COLUMN_ROWS || !fb_view_is_column_major(a))
+        window.rows =
+            (int)fb_min(window.rows, CONVERTED_ROWS * (is_one_run ? fb_div(2 * FB_CHUNK, stride) : 1));
     fb_read_window(worker->set, a, window, FB_READ_NEAREST, worker->scratch->slab, stride);
     return (fb_runs){worker->scratch->slab, stride, sums_stride, window.rows};
 }

@@ -60,7 +60,7 @@ static int64_t most_block_rows(const fb_product *product, const fb_plan *plan, i
     if (plan->is_mirrored)
         return fb_most_mirrored_rows(product, slab_floats);
     if (plan->is_columnwise)
-        return fb_most_columnwise_rows(product, slab_floats);
+        return fb_most_columnwise_rows(product);
     if (b->k <= FB_PANEL && b->n <= FB_PANEL && !b->is_narrow && !takes_dot &&
         fb_view_has_float_rows(&product->a))
         return TALLEST_BLOCK_ROWS;

@@ -185,7 +185,8 @@ static void read_end_to_end(const fb_kernel_set *set, const fb_view *view, fb_wi
 
 void fb_read_window(const fb_kernel_set *set, const fb_view *view, fb_window window, fb_read_mode mode,
                     float *target, ptrdiff_t target_stride) {
-    if (window.rows >= 3 && view->row_stride && fb_view_is_column_major(view)) {
+    const bool is_run_of_pairs = window.cols >= 32 && view->col_stride == 2 * view->row_stride;
+    if (window.rows >= (is_run_of_pairs ? 2 : 3) && view->row_stride && fb_view_is_column_major(view)) {
         read_by_columns(set, view, window, mode, target, target_stride);
         return;
     }

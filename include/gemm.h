@@ -409,7 +409,7 @@ void fb_multiply_long_rows(const fb_worker *worker, int64_t row, int rows);
 
 /* The way for a column-major `a` by a few columns, which needs no slabs either. */
 bool fb_suits_columnwise(const fb_kernel_set *set, const fb_product *product);
-int fb_most_columnwise_rows(const fb_product *product, int64_t slab_floats);
+int fb_most_columnwise_rows(const fb_product *product);
 void fb_multiply_columnwise(const fb_worker *worker, int64_t row, int rows);
 
 /* The way for a column-major `out` and a short K, for the panels from `first` up to `last`. */

@@ -326,31 +326,38 @@ typedef struct {
     int rows, cols, depth;
 } fb_pair_dots;
 
-/* For each row of a column-major `a` and each column of the weights:
+/* A branch of the tree of fb_dots, for each row of a column-major `a` and each column of the weights. It has
+ * `count` chains, a power of two, which start FB_PANEL / count k apart:
  *
- *     chain = its level if it resumes, or else 0
+ *     chain = its level if it resumes, which only a lone one may, or else 0
  *     `depth` times, at least once: chain = fma(a[k], w[k], chain), and k moves on by a step
- *     if there is a tail: the same for k - tail
- *     `merges` times: it goes down a level, and adds that to the chain
- *     its level = chain */
+ *     if it starts at least `first_tail` k after the first: the same for k - tail
+ *
+ * Their sum goes down `merges` levels, adding each, and then stays there. */
 typedef struct {
     const char *a;
-    const float *weights; /* FB_PANEL further on for each step */
-    int depth, tail, level, merges;
+    const float *weights;               /* FB_PANEL further on for each step */
+    ptrdiff_t a_stride, a_step, a_tail; /* bytes, for one k, a step and `tail` */
+    int count, depth, tail, first_tail, level, merges;
     bool resumes;
-} fb_chain;
+} fb_branch;
 
-/* Some chains in turn, for at least FB_PANEL rows and up to a tile's height of columns. A level has a line of
- * sums for each column, with room for whole tiles. Its vectors beyond the last whole one hold the last
- * FB_PANEL rows. */
+/* For at least FB_PANEL rows and up to a tile's height of columns. A level has a line of sums for each
+ * column, with room for whole tiles. Its vectors beyond the last whole one hold the last FB_PANEL rows. */
 typedef struct {
-    const fb_chain *chains;
+    fb_branch branch;
     fb_rows levels;
     ptrdiff_t level_stride, column_stride;
-    ptrdiff_t a_stride; /* bytes */
-    int count, step, rows, first_col, cols;
+    int rows, cols;
+    bool is_first;   /* level 0 is not read, and counts as zeros */
     bool prefetches; /* further down the columns of `a` */
 } fb_columnwise;
+
+/* Where each chain starts, in an order in which the tree can add it up as soon as it ends. */
+FB_INLINE int fb_chain_start(int turn) {
+    static const uint8_t starts[FB_PANEL] = {0, 8, 4, 12, 2, 10, 6, 14, 1, 9, 5, 13, 3, 11, 7, 15};
+    return starts[turn];
+}
 
 /* Where a part of so many k ends, if the last takes any rest that is shorter than a vector. */
 FB_INLINE int64_t fb_end_of_part(int64_t start, int64_t length, int64_t depth) {

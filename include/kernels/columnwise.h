@@ -10,6 +10,11 @@ typedef struct {
 
 typedef enum { LOAD_LEVEL, ADD_LEVEL, STORE_LEVEL } level_move;
 
+FB_INLINE void add_column(const tile_row *x, tile_row *c) {
+    *c = (tile_row){vec_add(x->p0, c->p0), vec_add(x->p1, c->p1), vec_add(x->p2, c->p2),
+                    vec_add(x->p3, c->p3)};
+}
+
 FB_INLINE void move_column(level_move move, float *level, tile_row *c) {
     tile_row x;
     if (move == STORE_LEVEL)
@@ -17,8 +22,7 @@ FB_INLINE void move_column(level_move move, float *level, tile_row *c) {
     else
         row_load(COLUMNWISE_VECTORS, level, FB_PANEL, move == LOAD_LEVEL ? c : &x);
     if (move == ADD_LEVEL)
-        *c = (tile_row){vec_add(x.p0, c->p0), vec_add(x.p1, c->p1), vec_add(x.p2, c->p2),
-                        vec_add(x.p3, c->p3)};
+        add_column(&x, c);
 }
 
 /* clang-format off */
@@ -32,72 +36,113 @@ FB_INLINE void move_level(level_move move, int cols, float *level, ptrdiff_t str
 }
 /* clang-format on */
 
-FB_INLINE void add_columnwise(int cols, bool prefetches, const char *a, vector_places at,
-                              const float *weights, ptrdiff_t column_stride, tile_sums *c) {
-    tile_row x;
-    x.p0 = x.p1 = x.p2 = x.p3 = load_operand(cols > 1, a);
+/* Where a chain is. */
+typedef struct {
+    const char *a;
+    const float *weights;
+    vector_places at;
+} chain_place;
+
+/* Takes the k that lies so many `further` on. */
+FB_INLINE void add_columnwise(int cols, int further, const fb_columnwise *p, chain_place x, tile_sums *c) {
+    const char *a = x.a + further * p->branch.a_stride;
+    tile_row v;
+    v.p0 = v.p1 = v.p2 = v.p3 = load_operand(cols > 1, a);
     if (COLUMNWISE_VECTORS > 1) {
-        x.p1 = load_operand(cols > 1, a + at.p1);
-        x.p2 = load_operand(cols > 1, a + at.p2);
-        x.p3 = load_operand(cols > 1, a + at.p3);
+        v.p1 = load_operand(cols > 1, a + x.at.p1);
+        v.p2 = load_operand(cols > 1, a + x.at.p2);
+        v.p3 = load_operand(cols > 1, a + x.at.p3);
     }
-    if (prefetches)
+    if (p->prefetches)
         tile_prefetch(COLUMNWISE_VECTORS, (uintptr_t)a + 8 * FB_LINE, FB_LINE);
-    rows_add(FB_DECODE_F32, cols, COLUMNWISE_VECTORS, weights, column_stride, &x, c);
+    rows_add(FB_DECODE_F32, cols, COLUMNWISE_VECTORS, x.weights + further, p->column_stride, &v, c);
 }
 
-FB_INLINE void take_chain(int cols, bool prefetches, const fb_columnwise *p, const fb_chain *chain,
-                          ptrdiff_t offset, vector_places at, float *levels) {
-    float *level = levels + chain->level * p->level_stride;
-    tile_sums c;
-    tile_clear(&c);
-    if (chain->resumes)
-        move_level(LOAD_LEVEL, cols, level, p->levels.stride, &c);
-    const char *a = chain->a + offset;
-    const float *weights = chain->weights + p->first_col * p->column_stride;
-    int left = chain->depth;
+/* Adds up `together` chains in `c`, the first of which starts so many k into the branch. */
+/* clang-format off */
+FB_INLINE void add_chains(int cols, int together, const fb_columnwise *p, chain_place x, int start,
+                          tile_sums *c) {
+    const fb_branch *b = &p->branch;
+    tile_sums second, third, fourth;
+    tile_clear(&second);
+    third = fourth = second;
+    x.a += start * b->a_stride;
+    x.weights += start;
+    int left = b->depth;
     do {
-        add_columnwise(cols, prefetches, a, at, weights, p->column_stride, &c);
-        a += p->step * p->a_stride;
-        weights += FB_PANEL;
+        add_columnwise(cols, 0, p, x, c);
+        if (together > 1) add_columnwise(cols, 8, p, x, &second);
+        if (together > 2) add_columnwise(cols, 4, p, x, &third);
+        if (together > 2) add_columnwise(cols, 12, p, x, &fourth);
+        x.a += b->a_step;
+        x.weights += FB_PANEL;
     } while (--left);
-    if (chain->tail)
-        add_columnwise(cols, prefetches, a - chain->tail * p->a_stride, at, weights - chain->tail,
-                       p->column_stride, &c);
-    for (left = chain->merges; left > 0; left--)
-        move_level(ADD_LEVEL, cols, level -= p->level_stride, p->levels.stride, &c);
+    x.a -= b->a_tail;
+    x.weights -= b->tail;
+    if (start >= b->first_tail) add_columnwise(cols, 0, p, x, c);
+    if (together > 1 && start + 8 >= b->first_tail) add_columnwise(cols, 8, p, x, &second);
+    if (together > 2 && start + 4 >= b->first_tail) add_columnwise(cols, 4, p, x, &third);
+    if (together > 2 && start + 12 >= b->first_tail) add_columnwise(cols, 12, p, x, &fourth);
+    if (together > 1) add_column(&second.r0, &c->r0);
+    if (together > 1 && cols > 1) add_column(&second.r1, &c->r1);
+    if (together > 2) add_column(&third.r0, &fourth.r0);
+    if (together > 2) add_column(&fourth.r0, &c->r0);
+}
+/* clang-format on */
+
+/* Sums that wait for others of the same branch have a place that all tiles share, and so stay in L1. */
+FB_INLINE void take_branch(int cols, int together, const fb_columnwise *p, chain_place x, float *level,
+                           float *waiting) {
+    const fb_branch *b = &p->branch;
+    const int line = COLUMNWISE_VECTORS * FB_PANEL;
+    tile_sums c;
+    for (int done = 0;; waiting += cols * line) {
+        tile_clear(&c);
+        if (together == 1 && b->resumes)
+            move_level(LOAD_LEVEL, cols, level, p->levels.stride, &c);
+        add_chains(cols, together, p, x, fb_chain_start(done), &c);
+        for (int bit = together; done & bit; bit *= 2)
+            move_level(ADD_LEVEL, cols, waiting -= cols * line, line, &c);
+        if ((done += together) == b->count)
+            break;
+        move_level(STORE_LEVEL, cols, waiting, line, &c);
+    }
+    for (int below = b->level - 1; below >= b->level - b->merges; below--) {
+        level -= p->level_stride;
+        const fb_rows sums = p->is_first && !below ? fb_no_sums : (fb_rows){level, p->levels.stride};
+        move_level(ADD_LEVEL, cols, sums.data, sums.stride, &c);
+    }
     move_level(STORE_LEVEL, cols, level, p->levels.stride, &c);
 }
 
-FB_INLINE void columnwise_tiles(int cols, bool prefetches, fb_columnwise p) {
+FB_INLINE void columnwise_tiles(int cols, int together, fb_columnwise p, float *waiting) {
     if (cols > TILE_ROWS)
         return;
     const ptrdiff_t last = (p.rows - FB_PANEL) * (ptrdiff_t)sizeof(float);
+    float *level = p.levels.data + p.branch.level * p.level_stride;
     for (ptrdiff_t start = 0; start < last + FB_LINE; start += COLUMNWISE_VECTORS * FB_LINE) {
         const ptrdiff_t first = fb_min(start, last), room = last - first;
         const vector_places at = {fb_min(FB_LINE, room), fb_min(2 * FB_LINE, room),
                                   fb_min(3 * FB_LINE, room)};
-        for (const fb_chain *chain = p.chains; chain != p.chains + p.count; chain++)
-            take_chain(cols, prefetches, &p, chain, first, at, p.levels.data + start / 4);
+        take_branch(cols, together, &p, (chain_place){p.branch.a + first, p.branch.weights, at},
+                    level + start / 4, waiting);
     }
 }
 
-FB_INLINE void columnwise(bool prefetches, const fb_columnwise *p) {
+/* Starting and ending a short chain takes longer than its few FMAs, so several share that. */
+static void multiply_columnwise(const fb_columnwise *p) {
+    FB_CACHE_ALIGNED float waiting[4 * TILE_ROWS * COLUMNWISE_VECTORS * FB_PANEL];
+    const bool has_short_chains = p->branch.count >= 4;
     /* clang-format off */
-    switch (p->cols) {
-    case 1: columnwise_tiles(1, prefetches, *p); break;
-    case 2: columnwise_tiles(2, prefetches, *p); break;
-    case 3: columnwise_tiles(3, prefetches, *p); break;
-    case 4: columnwise_tiles(4, prefetches, *p); break;
-    case 5: columnwise_tiles(5, prefetches, *p); break;
-    default: columnwise_tiles(6, prefetches, *p); break;
+    if (has_short_chains && p->cols == 1) columnwise_tiles(1, 4, *p, waiting);
+    else if (has_short_chains && p->cols == 2) columnwise_tiles(2, 2, *p, waiting);
+    else switch (p->cols) {
+    case 1: columnwise_tiles(1, 1, *p, waiting); break;
+    case 2: columnwise_tiles(2, 1, *p, waiting); break;
+    case 3: columnwise_tiles(3, 1, *p, waiting); break;
+    case 4: columnwise_tiles(4, 1, *p, waiting); break;
+    case 5: columnwise_tiles(5, 1, *p, waiting); break;
+    default: columnwise_tiles(6, 1, *p, waiting); break;
     }
     /* clang-format on */
-}
-
-static void multiply_columnwise(const fb_columnwise *p) {
-    if (p->prefetches)
-        columnwise(true, p);
-    else
-        columnwise(false, p);
 }

@@ -51,7 +51,8 @@ FB_INLINE cursor first_operands(int first, const fb_tile *tile) {
 FB_INLINE void fold_into_total(int rows, int first, const fb_segment *segment, const fb_tile *tile,
                                const tile_sums *c) {
     const int panels = TILE_PANELS(TILE_ROWS);
-    folding f = start_folding(panels, first, 1, &tile->scales, segment->scale_row, *segment->from, tile->sums);
+    folding f =
+        start_folding(panels, first, 1, &tile->scales, segment->scale_row, *segment->from, tile->sums);
     f.total = (fb_rows){row_at(*segment->total, 0, first), segment->total->stride};
     f.has_total = true;
     fold_rows(rows, panels, c, &f);

@@ -72,6 +72,44 @@ def test_long_columns_in_any_layout_and_among_threads(isa, rng, input_type):
 
 
 @each_simd_set
+@pytest.mark.parametrize("input_type", ["float32", "float64"])
+@pytest.mark.parametrize("n", [1, 2, 3])
+def test_every_branch_and_tail_of_the_tree(isa, rng, n, input_type):
+    """A pass takes 16 chains of a short K, and fewer of a longer one. K % 16 of them have one more k."""
+    for whole, rest in itertools.product([16, 32, 48, 80, 144, 272, 528], range(16)):
+        k = whole + rest
+        a = against_guard_page(rng.standard_normal((83, k), np.float32).astype(input_type), "last", "F")
+        packed = fb.pack(rng.standard_normal((k, n)))
+        assert_same_bits(a @ packed, a.astype(np.float32, "C") @ packed)
+
+
+@each_simd_set
+def test_a_sum_that_underflows_is_a_positive_zero(isa):
+    for n, k in [(1, 3), (1, 40), (4, 7), (2, 300)]:
+        a, packed = np.full((70, k), -1e-30, np.float32, "F"), fb.pack(np.full((k, n), 1e-30))
+        assert_same_bits(a @ packed, np.zeros((70, n), np.float32))
+
+
+@each_simd_set
+def test_the_gaps_between_rows_of_out_are_left_alone(isa, rng):
+    for n, m in itertools.product(range(1, 23), [61, 130]):
+        a, b = small_integers(rng, (m, 270)).copy("F"), small_integers(rng, (270, n))
+        frame, expected = np.full((2, m, n + 3), 7, np.float32)
+        expected[:, 1:-2] = a @ b
+        fb.packed_gemm(a, fb.pack(b), out=frame[:, 1:-2])
+        assert_array_equal(frame, expected, f"{m}x{n}")
+
+
+@pytest.mark.parametrize("input_type", ["float32", "float64", "float16"])
+def test_a_few_dozen_rows_by_a_narrow_matrix(isa, rng, input_type):
+    """Up to 64 are converted at once, which fills the scratch."""
+    for (n, k), m in itertools.product([(2, 2063), (22, 527)], [2, 17, 19, 63, 64, 65]):
+        packed, weights = exact_weights(rng, (k, n), ("float32", None))
+        a = against_guard_page(small_integers(rng, (m, k), input_type), "last", "F")
+        assert_array_equal(a @ packed, wide(a) @ weights, f"{m}x{n}x{k}")
+
+
+@each_simd_set
 @pytest.mark.parametrize("k", [40, 300])
 def test_nan_touches_only_its_own_row_or_column(isa, rng, k):
     a, codes = small_integers(rng, (70, k)).copy("F"), small_integers(rng, (k, 6), "float8_e4m3fn")
