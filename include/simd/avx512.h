@@ -153,6 +153,15 @@ FB_PRIMITIVE vec vec_pick_in_quads(vec a, vec b, bool odd) {
     return odd ? _mm512_shuffle_ps(a, b, 0xdd) : _mm512_shuffle_ps(a, b, 0x88);
 }
 
+/* Each lane gets the one of these 32 that its `places` name, modulo 32. */
+FB_PRIMITIVE vec vec_pick(vec low, vec high, vec places) {
+    return _mm512_permutex2var_ps(low, bits(places), high);
+}
+/* The first `count` lanes of `a`, and the others of `b`. */
+FB_PRIMITIVE vec vec_splice(int count, vec a, vec b) {
+    return _mm512_mask_blend_ps((__mmask16)(0xffff << count), a, b);
+}
+
 /* vec_store_u16 for the first `count` lanes. It touches no memory beyond them. */
 FB_PRIMITIVE void vec_store_first_u16(void *p, int count, vec x) {
     _mm512_mask_storeu_epi16(p, (1u << count) - 1, _mm512_castsi256_si512(_mm512_cvtepi32_epi16(bits(x))));
