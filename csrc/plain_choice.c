@@ -210,18 +210,29 @@ static bool is_too_crowded(const fb_product *product, int quads) {
     return quads == 5 ? a->rows > fb_div(fb_cpu.l2_bytes, a->cols) : quads > 2;
 }
 
-/* Quads take longer to store than panels, and so need some depth. Four of them are as wide as a panel, and
- * save only loads. */
-int fb_quad_rows(const fb_kernel_set *set, const fb_product *product) {
-    const fb_matrix *b = product->b;
+/* Quads take longer to store than panels, and so need some depth. Up to four columns store several rows at
+ * once, which on Zen 5 beats the shallow loops only from memory. There, five quads store too slowly. */
+static int least_depth_for_quads(const fb_kernel_set *set, const fb_product *product, int quads) {
     static const int least_depths[2][FB_MOST_QUADS + 1] = {{0, 8, 8, 20, 0, 16, 64},
                                                            {0, 8, 8, 12, 40, 8, 16}};
-    const int *least_depth = least_depths[fb_cpu.slow_wide_loads];
+    const int64_t n = product->b->n;
+    if (n == 1 && product->a.rows >= FEWEST_COLUMN_ROWS)
+        return 0;
+    if (set->has_masks && n <= 4)
+        return n > 1 && fb_cpu.fetches_ahead && !fb_sweeps_quads(set, product) ? 4 : 2;
+    return quads == 5 && fb_sweeps_quads(set, product) ? 32 : least_depths[fb_cpu.slow_wide_loads][quads];
+}
+
+/* Four quads are as wide as a panel, and save only loads. Six have as many FMAs as a halved tile, which reads
+ * a large `a` better. */
+int fb_quad_rows(const fb_kernel_set *set, const fb_product *product) {
+    const fb_matrix *b = product->b;
     const int quads = (fb_edge_columns(set, b->n) + 3) / 4;
     if (quads > FB_MOST_QUADS || (quads == 4 && !fb_cpu.slow_wide_loads))
         return 0;
-    const bool stores_rows_together = set->has_masks && b->n <= 4;
-    const bool is_deep_enough = b->k >= (stores_rows_together ? 2 : least_depth[quads]) ||
-                                (b->n == 1 && product->a.rows >= FEWEST_COLUMN_ROWS);
+    if (quads == 6 && b->n < 2 * FB_PANEL && fb_cpu.decodes_beside_fmas &&
+        product->a.rows > fb_div(fb_cpu.l2_bytes, fb_max(b->k, 1)))
+        return 0;
+    const bool is_deep_enough = b->k >= least_depth_for_quads(set, product, quads);
     return is_deep_enough && !is_too_crowded(product, quads) ? set->quad_rows[quads] : 0;
 }

@@ -71,6 +71,30 @@ FB_INLINE bool suits_quads_in_run(const fb_plain *p) {
            p->cols <= 4 * FB_MOST_RUN_QUADS;
 }
 
+/* Quads store a tile's rows out of order, which the CPU's prefetching can't follow. So they take a few tiles
+ * at a time, between prefetches of later rows. This moves `p` on to the last few. */
+static void sweep_quads(const fb_kernel_set *set, void (*multiply_quads)(fb_plain *), fb_plain *p) {
+    enum { LEAD = 2048, BURST = 768 }; /* bytes */
+    const int row_bytes = p->cols * (int)sizeof(float), height = set->quad_rows[(p->cols + 3) / 4];
+    const int rows = height * (int)fb_ceil_div(BURST, height * row_bytes);
+    while (p->rows >= rows) {
+        const int left = p->rows - rows;
+        set->prefetch_streams((uintptr_t)p->result.data + LEAD, 0, 1, rows * row_bytes);
+        p->rows = rows;
+        multiply_quads(p);
+        p->rows += left;
+    }
+}
+
+FB_INLINE void multiply_with_quads(const fb_worker *worker, int edge_cols, fb_plain *p) {
+    const fb_kernel_set *set = worker->set;
+    void (*multiply_quads)(fb_plain *) =
+        suits_quads_in_run(p) ? set->multiply_quads_in_run : set->multiply_quads;
+    if (fb_sweeps_quads(set, worker->product))
+        sweep_quads(set, multiply_quads, p);
+    multiply_with_edge(&set->plain, multiply_quads, edge_cols, p);
+}
+
 /* A task that ends or starts in mid-group can have an edge too wide for quads. */
 void fb_run_plain(const fb_worker *worker, fb_plain *p) {
     const fb_kernel_set *set = worker->set;
@@ -87,8 +111,7 @@ void fb_run_plain(const fb_worker *worker, fb_plain *p) {
     else if (p->depth >= LEAST_DEPTH_OF_FIVE && fb_halves_five(worker, p->cols))
         multiply_with_edge(kernels, kernels->multiply_halved, 2 * FB_PANEL + edge_cols, p);
     else if (worker->slab.takes_quads && edge_cols <= 4 * FB_MOST_QUADS)
-        multiply_with_edge(kernels, suits_quads_in_run(p) ? set->multiply_quads_in_run : set->multiply_quads,
-                           edge_cols, p);
+        multiply_with_quads(worker, edge_cols, p);
     else if (suits_halved_edge(worker, p))
         multiply_with_edge(kernels, kernels->multiply_halved, edge_cols, p);
     else if (suits_shuffled_edge(worker, p))

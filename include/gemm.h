@@ -265,6 +265,16 @@ bool fb_suits_shuffling(const fb_kernel_set *set, const fb_product *product);
 /* The height of a tile of quads for those of a product, or 0 if panels suit them better. */
 int fb_quad_rows(const fb_kernel_set *set, const fb_product *product);
 
+/* Whether `a` and `out` are so large that the latter needs prefetching for those. Up to three quads lose by
+ * that in L3. */
+FB_INLINE bool fb_sweeps_quads(const fb_kernel_set *set, const fb_product *product) {
+    const fb_matrix *b = product->b;
+    return fb_cpu.fetches_ahead && fb_has_wide_tiles(set) && b->n > 1 && b->n <= 4 * FB_MOST_QUADS &&
+           b->k <= FB_CHUNK / 2 &&
+           product->a.rows > fb_div((b->n > FB_PANEL ? 3 : 6) * fb_cpu.l2_bytes, b->k + b->n) &&
+           fb_view_has_rows_end_to_end(&product->out);
+}
+
 typedef struct {
     int64_t panel;
     int panels;

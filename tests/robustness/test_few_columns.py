@@ -171,6 +171,17 @@ def test_activations_from_memory(isa, rng):
         assert_array_equal(a @ packed, a @ weights.astype(np.float32), err_msg=str(n))
 
 
+@each_simd_set
+def test_a_result_in_memory(isa, rng):
+    """Zen 5 takes a few tiles of quads at a time then, and prefetches between them."""
+    values = small_integers(rng, 5_700_000)
+    for m, n, k in [(1_300_001, 3, 2), (140_003, 7, 40), (70_005, 19, 33)]:
+        a, b = values[: m * k].reshape(m, k), small_integers(rng, (k, n))
+        packed, bias, exact = fb.pack(b), small_integers(rng, n), a @ b
+        assert np.array_equal(a @ packed, exact)
+        assert np.array_equal(fb.packed_gemm(a, packed, alpha=2, bias=bias), 2 * exact + bias)
+
+
 @some_kinds
 @pytest.mark.parametrize("n", [15, 16, 78])
 def test_a_lone_panel_takes_every_rest_of_its_rows_once(isa, rng, kind, n):
