@@ -99,6 +99,21 @@ static FB_NEVER_INLINE void multiply_tile_pairs(fb_plain *p, int count) {
     }
 }
 
+/* Whole tiles of a lone panel's first segment, with scales and no bias. They have so few FMAs that loading
+ * their zeros would show. */
+static FB_NEVER_INLINE void multiply_and_scale_panel(fb_plain p) {
+    for (; p.rows > 0; fb_skip_rows(&p, SLIM_TILE_ROWS)) {
+        cursor at = {.a = p.a, .a_stride = p.a_stride, .weights = p.weights};
+        tile_sums c;
+        tile_clear(&c);
+        add_dense_operands(PLAIN_DECODER, SLIM_TILE_ROWS, 1, p.depth, &at, &c);
+        folding f = start_folding(1, 0, 1, &p.scales, 0, p.addend, p.sums);
+        f.last_cols = last_columns(1, p.cols);
+        f.starts_from_zero = true;
+        fold_rows(SLIM_TILE_ROWS, 1, &c, &f);
+    }
+}
+
 /* It takes twelve sums to hide the latency of dot instructions. FMAs need only eight, but then a pair can
  * save a last tile that has too few, unless its rows would crowd L1. */
 FB_INLINE int count_tile_pairs(const fb_plain *p) {
@@ -126,6 +141,12 @@ FB_INLINE void take_lone_panel(fb_plain *p) {
         fb_plain rest = *p; /* `p` can then stay in registers */
         multiply_tile_pairs(&rest, pairs);
         *p = rest;
+    }
+    if (!is_dot(PLAIN_DECODER) && !p->is_bare && p->is_first && !p->has_bias && !p->is_far && p->rows >= 32) {
+        fb_plain whole = *p;
+        whole.rows &= -SLIM_TILE_ROWS;
+        multiply_and_scale_panel(whole);
+        fb_skip_rows(p, whole.rows);
     }
 #endif
     const int rows = LONE_PANEL_ROWS;

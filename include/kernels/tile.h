@@ -209,13 +209,15 @@ typedef struct {
     fb_rows from, to, total;
     ptrdiff_t apart;
     int last_cols; /* of the last panel, for store_columns */
-    bool is_bare, has_total;
+    bool is_bare, starts_from_zero, has_total;
 } folding;
 
 FB_INLINE void fold(int panel, int panels, vec chain, vec scale, const folding *f) {
     const ptrdiff_t place = panel * f->apart;
     const int cols = panel == panels - 1 ? f->last_cols : 0;
-    vec sum = f->is_bare ? bare_sum(chain) : vec_fma(chain, scale, load_columns(f->from.data + place, cols));
+    vec sum = f->is_bare            ? bare_sum(chain)
+              : f->starts_from_zero ? vec_fma(chain, scale, vec_splat(0))
+                                    : vec_fma(chain, scale, load_columns(f->from.data + place, cols));
     if (f->has_total)
         sum = vec_add(vec_load(f->total.data + place), sum);
     store_columns(f->to.data + place, cols, sum);
@@ -229,7 +231,7 @@ FB_INLINE folding start_folding(int panels, int first, int spacing, const fb_str
     f.to = f.total = (fb_rows){row_at(to, 0, first), to.stride};
     f.apart = spacing * FB_PANEL;
     f.last_cols = 0;
-    f.is_bare = f.has_total = false;
+    f.is_bare = f.starts_from_zero = f.has_total = false;
     row_load(panels, strip_at(scales, scale_row, first), spacing * scales->panel_stride, &f.scales);
     return f;
 }
