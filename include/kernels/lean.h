@@ -125,7 +125,8 @@ FB_INLINE void far_lean_rows(lean_ending ending, const fb_plain *p, int panels) 
         lean_rows(true, NULL, ending, TILE_ROWS, (int)fb_min(row, p->rows - TILE_ROWS), panels, p);
 }
 
-FB_INLINE void swept_lean_rows(lean_ending ending, const fb_plain *p, int panels) {
+FB_INLINE void swept_lean_rows(lean_ending ending, const fb_plain *plain, int panels) {
+    const fb_plain copy = *plain, *p = &copy; /* a sweep leaves no registers for finding operands anew */
     sweep s =
         plan_sweep(p, TILE_ROWS, panels / TILE_PANELS(TILE_ROWS) * (int)fb_max(p->depth, FEWEST_SWEEP_TURNS));
     for (int row = 0; row < p->rows; row += TILE_ROWS) {
