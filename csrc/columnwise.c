@@ -5,30 +5,37 @@
 enum {
     TALLEST_TILE = FB_GROUP * FB_PANEL,
     LEVELS = 6, /* the totals, and the chains that wait in a tree of 16 */
-    MOST_STREAMS = 32,
+    MOST_STREAMS = 64,
     BLOCK_ROWS = 1024,
     TALL_BLOCK_ROWS = 4096, /* for up to four columns */
     SLAB_FLOATS = sizeof((fb_gemm_scratch *)0)->slab / 4,
 };
 
 typedef char levels_fit[(LEVELS + 1) * 2 * FB_PANEL * (BLOCK_ROWS + FB_PANEL) <= FB_SUMS_FLOATS ? 1 : -1];
-typedef char
-    a_converted_branch_fits[(MOST_STREAMS + FB_PANEL) * (BLOCK_ROWS + FB_PANEL) <= SLAB_FLOATS ? 1 : -1];
+typedef char a_converted_branch_fits[2 * MOST_STREAMS * (BLOCK_ROWS + FB_PANEL) <= SLAB_FLOATS ? 1 : -1];
 typedef char a_converted_tile_fits[TALLEST_TILE * (FB_LONGEST_DOTS + FB_PANEL) <= SLAB_FLOATS ? 1 : -1];
 
 static bool is_read_in_place(const fb_view *a) { return a->type == FB_FLOAT32 && !a->swapped; }
+
+/* Whether the totals can go straight to `out`. */
+static bool needs_no_finishing(const fb_product *product) {
+    const fb_view columns = fb_view_transposed(&product->out);
+    return fb_has_no_epilogue(product) && product->b->grid_rows != 1 &&
+           (fb_view_has_float_rows(&product->out) || fb_view_has_float_rows(&columns));
+}
 
 /* The result must be transposed instead, and a wide tile wastes the rows that it lacks. */
 static bool beats_transposing(const fb_kernel_set *set, const fb_product *product) {
     const int64_t n = product->b->n;
     const int64_t fewest_rows = n > 12 ? 96 : fb_has_wide_tiles(set) ? FB_PANEL + 2 + 2 * n : FB_PANEL;
-    return product->a.rows >= fewest_rows && product->b->k >= (n <= 4 ? 1 : n);
+    const int64_t least_k = needs_no_finishing(product) ? n : n * n / 3;
+    return product->a.rows >= fewest_rows && product->b->k >= (n <= 4 ? 1 : least_k);
 }
 
 /* Those have idle lanes instead of a result to transpose. */
 static bool beats_adjacent_rows(const fb_kernel_set *set, const fb_product *product) {
     const int64_t n = product->b->n;
-    const int64_t least_k = n <= 10 ? n * n / 4 : n * n * 2 / 3;
+    const int64_t least_k = n <= 10 && needs_no_finishing(product) ? n * n / 4 : n * n * 2 / 3;
     return n <= 8 || (n <= 12 && product->b->k >= least_k) || !fb_suits_adjacent_rows(set, product);
 }
 
@@ -49,9 +56,11 @@ static int64_t end_of_part(const fb_matrix *b, int64_t k) {
     return b->is_narrow ? fb_end_of_part(k, fb_piece_depth(b), b->k) : fb_min(k + FB_CHUNK, b->k);
 }
 
-/* Memory serves long runs best. */
+/* Memory serves long runs best. But several tiles read converted rows in turn, so those should stay in L1. */
 int fb_most_columnwise_rows(const fb_product *product) {
-    return is_read_in_place(&product->a) && product->b->n <= 4 ? TALL_BLOCK_ROWS : BLOCK_ROWS;
+    if (is_read_in_place(&product->a))
+        return product->b->n <= 4 ? TALL_BLOCK_ROWS : BLOCK_ROWS;
+    return product->b->n <= 8 ? BLOCK_ROWS : BLOCK_ROWS / 4;
 }
 
 /* Short columns are converted all at once, since they may be one run. */
@@ -85,8 +94,13 @@ static void convert_branch(const fb_worker *worker, int rows, fb_branch *b) {
 
 /* In tiles of nearly equal width. */
 static void run_pass(const fb_worker *worker, const fb_columnwise *pass) {
+    const bool converts = converts_each_pass(&worker->product->a);
+    if (!converts && pass->cols <= worker->set->tile_rows) { /* with few rows, copying it would show */
+        worker->set->multiply_columnwise(pass);
+        return;
+    }
     fb_columnwise p = *pass;
-    if (converts_each_pass(&worker->product->a))
+    if (converts)
         convert_branch(worker, p.rows, &p.branch);
     for (int tiles = (int)fb_ceil_div(p.cols, worker->set->tile_rows), left = p.cols; tiles > 0; tiles--) {
         p.cols = left / tiles;
@@ -99,11 +113,14 @@ static void run_pass(const fb_worker *worker, const fb_columnwise *pass) {
 }
 
 /* How many columns of `a` a pass reads side by side. If they lie whole pages apart, L1 has ways for only a
- * few. A wide tile of many columns loses less by that than by storing its chains more often. */
+ * few. A wide tile of many columns loses less by that than by storing its chains more often. Short columns
+ * would soon end a pass. */
 static int most_streams(const fb_worker *worker, const fb_columnwise *p) {
+    if (p->rows <= 2 * TALLEST_TILE)
+        return MOST_STREAMS;
     const bool crowds_l1 =
         p->branch.a_step % 4096 == 0 && p->rows >= 256 && is_read_in_place(&worker->product->a);
-    return crowds_l1 && (p->cols <= 4 || !fb_has_wide_tiles(worker->set)) ? 8 : MOST_STREAMS;
+    return crowds_l1 && (p->cols <= 4 || !fb_has_wide_tiles(worker->set)) ? 8 : 32;
 }
 
 /* For a lone chain. It uses `p` up. */
@@ -122,28 +139,30 @@ static void add_in_passes(const fb_worker *worker, fb_columnwise *p) {
     }
 }
 
-/* Takes the tree of 16 chains in branches. */
-static void add_piece(const fb_worker *worker, const fb_columnwise *tree) {
-    const fb_branch *whole = &tree->branch;
-    int count = FB_PANEL;
-    while (count > 1 && count * whole->depth > most_streams(worker, tree))
-        count /= 2;
-    for (int turn = 0, level = 1; turn < FB_PANEL; turn += count) {
+/* Takes the tree of 16 chains in branches. It uses `p` up. */
+static void add_piece(const fb_worker *worker, fb_columnwise *p) {
+    fb_branch *b = &p->branch;
+    const char *a = b->a;
+    const float *weights = b->weights;
+    const int depth = b->depth;
+    while (b->count > 1 && b->count * depth > most_streams(worker, p) * 5 / 4)
+        b->count /= 2;
+    for (int turn = 0, level = 1; turn < FB_PANEL; turn += b->count) {
         const int start = fb_chain_start(turn);
-        int merges = turn + count == FB_PANEL;
-        for (int bit = count; turn & bit; bit *= 2)
+        int merges = turn + b->count == FB_PANEL;
+        for (int bit = b->count; turn & bit; bit *= 2)
             merges++;
-        fb_columnwise p = *tree;
-        p.branch.a += start * whole->a_stride;
-        p.branch.weights += start;
-        p.branch.first_tail -= start;
-        p.branch.count = count;
-        p.branch.level = level;
-        p.branch.merges = merges;
-        if (count == 1)
-            add_in_passes(worker, &p);
+        b->a = a + start * b->a_stride;
+        b->weights = weights + start;
+        b->first_tail = b->tail - start;
+        b->depth = depth;
+        b->level = level;
+        b->merges = merges;
+        b->resumes = false;
+        if (b->count == 1)
+            add_in_passes(worker, p);
         else
-            run_pass(worker, &p);
+            run_pass(worker, p);
         level += 1 - merges;
     }
 }
@@ -184,19 +203,15 @@ static void add_part(const fb_worker *worker, fb_columnwise *p, fb_window part) 
     }
 }
 
-/* For totals that need no more work. Returns false if `out` does not suit that. */
-static bool store_totals(const fb_worker *worker, fb_rows totals, int64_t row, int rows) {
+static void store_totals(const fb_worker *worker, fb_rows totals, int64_t row, int rows) {
     const fb_view *out = &worker->product->out, columns = fb_view_transposed(out);
     if (fb_view_has_float_rows(&columns)) {
         fb_write_window(&columns, (fb_window){0, row, (int)out->cols, rows}, totals.data, totals.stride);
-        return true;
+        return;
     }
-    if (!fb_view_has_float_rows(out))
-        return false;
     const fb_rows result = fb_out_rows(out, row, 0);
     worker->set->transpose((const char *)totals.data, totals.stride * (ptrdiff_t)sizeof(float),
                            (int)out->cols, rows, result.data, result.stride);
-    return true;
 }
 
 void fb_multiply_columnwise(const fb_worker *worker, int64_t row, int rows) {
@@ -216,8 +231,10 @@ void fb_multiply_columnwise(const fb_worker *worker, int64_t row, int rows) {
 
     for (int col = 0; rows % FB_PANEL && col < cols; col++) /* the last vector overlapped the one before it */
         memmove(totals + col * stride + rows - FB_PANEL, totals + col * stride + (rows & -FB_PANEL), FB_LINE);
-    if (fb_has_no_epilogue(worker->product) && b->grid_rows != 1 && store_totals(worker, p.levels, row, rows))
+    if (needs_no_finishing(worker->product)) {
+        store_totals(worker, p.levels, row, rows);
         return;
+    }
     memset(totals + cols * stride, 0, (size_t)((lines - cols) * stride) * sizeof *totals);
     if (cols > 1)
         worker->set->transpose((const char *)totals, stride * (ptrdiff_t)sizeof(float), lines, rows, sums,
