@@ -142,7 +142,8 @@ bool fb_suits_plain_kernel(const fb_worker *worker, int rows) {
 static bool repays_adjacent_tiles(const fb_matrix *b, int64_t rows) {
     if (b->n <= 2 * FB_PANEL)
         return b->n > 2 && (rows >= 2 * FB_PANEL || b->k <= FB_CHUNK);
-    const bool ends_in_quad = (b->n - 1) % FB_PANEL<4, is_far = rows> fb_div(2 * fb_cpu.l2_bytes, b->k);
+    const bool ends_in_quad = (b->n - 1) % FB_PANEL < 4;
+    const bool is_far = rows > fb_div(2 * fb_cpu.l2_bytes, b->k);
     return b->n <= FB_GROUP * FB_PANEL && rows >= 64 && b->k >= 8 && (!ends_in_quad || is_far);
 }
 

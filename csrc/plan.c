@@ -14,7 +14,7 @@ enum {
     FREE_BLOCK_ROWS = 120, /* and with this many, for float32, it does not show */
     FREE_DECODING_BLOCK_ROWS = 160,
     SHORT_BLOCK_ROWS = 48,
-    TALLEST_BLOCK_ROWS = 6144, /* for one plain panel of a short K, if no row needs scratch */
+    TALLEST_BLOCK_ROWS = 6144, /* for one plain group of a short K, if no row needs scratch */
     CHEAP_AMX_BLOCK_ROWS = 128,
     CHEAP_COLUMNWISE_ROWS = 1024, /* shorter runs of a column are slow to fetch */
     AMX_SPEEDUP = 8,
@@ -61,7 +61,7 @@ static int64_t most_block_rows(const fb_product *product, const fb_plan *plan, i
         return fb_most_mirrored_rows(product, slab_floats);
     if (plan->is_columnwise)
         return fb_most_columnwise_rows(product);
-    if (b->k <= FB_PANEL && b->n <= FB_PANEL && !b->is_narrow && !takes_dot &&
+    if (b->k <= FB_PANEL && b->n <= FB_TINY_SIDE && !b->is_narrow && !takes_dot &&
         fb_view_has_float_rows(&product->a))
         return TALLEST_BLOCK_ROWS;
     if (b->k <= FB_TINY_SIDE && b->n <= FB_TINY_SIDE)

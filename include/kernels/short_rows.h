@@ -3,15 +3,21 @@
 
 enum { SHORT_ROWS_LEAD = 3072 }; /* floats of a result in memory */
 
+/* A panel's weights, and its bias or zeros. */
+typedef struct {
+    tile_sums weights;
+    vec term;
+} held_panel;
+
 /* Beyond the last panel, it holds that again. */
-FB_INLINE void hold_panel(int depth, int panel, const fb_plain *p, tile_sums *weights) {
-    const ptrdiff_t place = fb_min(panel, (p->cols - 1) / FB_PANEL) * p->panel_stride;
-    hold(false, depth, 1, (const float *)(p->weights + place), 0, weights);
+FB_INLINE void hold_panel(int depth, int panel, const fb_plain *p, held_panel *held) {
+    panel = (int)fb_min(panel, (p->cols - 1) / FB_PANEL);
+    hold(false, depth, 1, (const float *)(p->weights + panel * p->panel_stride), 0, &held->weights);
+    held->term = shallow_term(ADDS_BIAS, p, panel);
 }
 
-/* Returns whether the row goes on. */
-FB_INLINE bool store_short_panel(int depth, int panel, const tile_sums *a, const tile_sums *w,
-                                 const fb_plain *p) {
+FB_INLINE vec short_sum(int depth, const tile_sums *a, const held_panel *held) {
+    const tile_sums *w = &held->weights;
     /* clang-format off */
     vec chain = vec_fma(a->r0.p0, w->r0.p0, vec_splat(0));
     if (depth > 1) chain = vec_fma(a->r1.p0, w->r1.p0, chain);
@@ -22,17 +28,15 @@ FB_INLINE bool store_short_panel(int depth, int panel, const tile_sums *a, const
     if (depth > 6) chain = vec_fma(a->r6.p0, w->r6.p0, chain);
     if (depth > 7) chain = vec_fma(a->r7.p0, w->r7.p0, chain);
     /* clang-format on */
-    const vec sum = vec_add(chain, shallow_term(ADDS_BIAS, p, panel)); /* zeros, if there is no bias */
-    if (panel + 1 == fb_held_panels(depth) || p->cols <= (panel + 1) * FB_PANEL) {
-        vec_store_first(row_at(p->sums, 0, panel), (p->cols - 1) % FB_PANEL + 1, sum);
-        return false;
-    }
-    vec_store(row_at(p->sums, 0, panel), sum);
-    return true;
+    return vec_add(chain, held->term);
 }
 
-FB_INLINE void short_rows(int depth, fb_plain p) {
-    tile_sums w0, w1, w2, w3, w4, w5, w6, w7;
+/* For rows of `fewest` to `most` panels, which are constants. */
+FB_INLINE void short_rows_of(int depth, int fewest, int most, fb_plain p) {
+    if (fewest > most)
+        return;
+    const int last = (int)fb_min(fb_max((p.cols - 1) / FB_PANEL, fewest - 1), most - 1);
+    held_panel w0, w1, w2, w3, w4, w5, w6, edge;
     hold_panel(depth, 0, &p, &w0);
     hold_panel(depth, 1, &p, &w1);
     hold_panel(depth, 2, &p, &w2);
@@ -40,19 +44,40 @@ FB_INLINE void short_rows(int depth, fb_plain p) {
     hold_panel(depth, 4, &p, &w4);
     hold_panel(depth, 5, &p, &w5);
     hold_panel(depth, 6, &p, &w6);
-    hold_panel(depth, 7, &p, &w7);
+    hold_panel(depth, last, &p, &edge);
     const uintptr_t ahead = (uintptr_t)(SHORT_ROWS_LEAD / p.cols * p.result.stride) * sizeof(float);
     for (; p.rows > 0; fb_skip_rows(&p, 1)) {
-        if (p.prefetches_result)
-            for (int col = 0; col < p.cols; col += FB_PANEL)
-                prefetch((uintptr_t)(p.result.data + col) + ahead);
+        if (p.prefetches_result) {
+            tile_prefetch((int)fb_min(fewest, 4), (uintptr_t)p.result.data + ahead, FB_LINE);
+            if (most > 4)
+                tile_prefetch(most - 4, (uintptr_t)p.result.data + ahead + 4 * FB_LINE, FB_LINE);
+        }
         tile_sums a;
         hold(true, depth, 1, p.a, 0, &a);
-        (void)(store_short_panel(depth, 0, &a, &w0, &p) && store_short_panel(depth, 1, &a, &w1, &p) &&
-               store_short_panel(depth, 2, &a, &w2, &p) && store_short_panel(depth, 3, &a, &w3, &p) &&
-               store_short_panel(depth, 4, &a, &w4, &p) && store_short_panel(depth, 5, &a, &w5, &p) &&
-               store_short_panel(depth, 6, &a, &w6, &p) && store_short_panel(depth, 7, &a, &w7, &p));
+        /* clang-format off */
+        vec_store(row_at(p.sums, 0, 0), short_sum(depth, &a, &w0));
+        if (last > 1) vec_store(row_at(p.sums, 0, 1), short_sum(depth, &a, &w1));
+        if (last > 2) vec_store(row_at(p.sums, 0, 2), short_sum(depth, &a, &w2));
+        if (last > 3) vec_store(row_at(p.sums, 0, 3), short_sum(depth, &a, &w3));
+        if (last > 4) vec_store(row_at(p.sums, 0, 4), short_sum(depth, &a, &w4));
+        if (last > 5) vec_store(row_at(p.sums, 0, 5), short_sum(depth, &a, &w5));
+        if (last > 6) vec_store(row_at(p.sums, 0, 6), short_sum(depth, &a, &w6));
+        /* clang-format on */
+        vec_store_first(row_at(p.sums, 0, last), p.cols - last * FB_PANEL, short_sum(depth, &a, &edge));
     }
+}
+
+/* Up to four panels have a loop each, or asking where a row ends would take a third of the time. */
+FB_INLINE void short_rows(int depth, fb_plain p) {
+    const int most = fb_held_panels(depth);
+    if (p.cols <= 2 * FB_PANEL)
+        short_rows_of(depth, 2, 2, p);
+    else if (p.cols <= 3 * FB_PANEL)
+        short_rows_of(depth, 3, (int)fb_min(3, most), p);
+    else if (p.cols <= 4 * FB_PANEL)
+        short_rows_of(depth, 4, (int)fb_min(4, most), p);
+    else
+        short_rows_of(depth, 5, most, p);
 }
 
 static FB_NEVER_INLINE void multiply_held_panels(const fb_plain *p) {

@@ -232,6 +232,18 @@ def test_short_columns_that_lie_end_to_end_are_written_within_out(isa, rng):
         assert_array_equal(fb.packed_gemm(a, fb.pack(b), out=out), a @ b)
 
 
+@pytest.mark.parametrize("k", range(1, 9))
+def test_each_number_of_panels_that_stay_in_registers_meets_its_own_bias(isa, rng, k):
+    """Zen 5 has a loop for each of the first few, and takes the widest rows in several passes."""
+    for n in [*range(17, 146, 16), *range(32, 146, 16), 270, 384]:
+        a, b, bias = small_integers(rng, (33, k)), small_integers(rng, (k, n)), small_integers(rng, n)
+        frame = np.full((35, n + 2), 7, np.float32)
+        expected = frame.copy()
+        expected[1:-1, 1:-1] = wide(a) @ wide(b) + bias
+        fb.packed_gemm(a, fb.pack(b), bias=bias, out=frame[1:-1, 1:-1])
+        assert_array_equal(frame, expected, err_msg=f"{n} columns")
+
+
 @pytest.mark.parametrize("k", [1, 2])
 def test_long_rows_of_a_tiny_k_fill_out_and_nothing_around_it(isa, rng, k):
     """Zen 5 stores them one at a time."""
