@@ -193,12 +193,14 @@ static bool suits_whole_rows(const fb_worker *worker) {
                                                  : n <= 6 && exceeds(worker, 64);
 }
 
-/* Zen 5's L2 also serves long rows faster whole, which counts if one pass takes all columns. */
+/* Zen 5's L2 also serves long rows faster whole, which counts if one pass takes all columns. A few rows
+ * would gain little by keeping pieces of those in L1, and so may take more of L2. */
 static bool has_long_rows_in_l2(const fb_worker *worker) {
     const fb_matrix *b = worker->product->b;
+    const int64_t rows = worker->product->a.rows;
     return fb_cpu.fetches_ahead && fb_has_wide_tiles(worker->set) && b->n <= 6 &&
            (b->n == 1 || b->k >= 16 * FB_CHUNK) && worker->product->a.type == FB_FLOAT32 &&
-           worker->product->a.rows <= fb_div(fb_cpu.l2_bytes / 7, b->k);
+           rows <= fb_div(fb_cpu.l2_bytes / (rows <= 24 && b->n <= 4 ? 5 : 7), b->k);
 }
 
 /* Many rows mostly take a piece at a time, so that its columns stay in L1. Fetching those from L2 would also

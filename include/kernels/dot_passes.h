@@ -154,10 +154,49 @@ static void add_dots_in_fours(const fb_dots *d, int first, int apart, int turns)
         take_in_one_pass(kind, d, first, first + turns, &p);
 }
 
+enum { MOST_PAIRED_PIECES = 128 };
+
+/* Adds so many whole pieces of a lone dot product, and moves `d` on. They go in pairs that lie far apart, so
+ * that each is in a long stream. Of an odd count, the middle one is taken twice. */
+FB_INLINE void add_pieces_in_pairs(int count, fb_dots *d) {
+    const int half = count / 2;
+    const ptrdiff_t apart = half * d->piece;
+    const float *x = d->many.data, *y = d->few.data;
+    float totals[MOST_PAIRED_PIECES], pair[4];
+    for (int piece = 0; piece + half < count; piece++) {
+        vec first = vec_splat(0), second = first;
+        for (const float *end = x + d->piece; x != end; x += 16, y += 16) {
+            first = vec_fma(vec_load(x), vec_load(y), first);
+            second = vec_fma(vec_load(x + apart), vec_load(y + apart), second);
+        }
+        vec_sum_lanes(first, second, first, second, pair);
+        totals[piece] = pair[0];
+        totals[piece + half] = pair[1];
+    }
+    for (int piece = 0; piece < count; piece++)
+        *d->sums += totals[piece];
+    d->many.data = x + apart;
+    d->few.data = y + apart;
+    d->depth -= count * d->piece;
+}
+
+/* The last run of `many` by a lone one of `few`. A piece at a time, it would wait for each FMA. */
+static FB_NEVER_INLINE void add_lone_dot(fb_dots d) {
+    d.many.data += (d.many.count - 1) * d.many.stride;
+    d.sums += (d.many.count - 1) * d.many.sums_stride;
+    d.many.count = 1;
+    for (int whole = (int)fb_div(d.depth - FB_PANEL, d.piece); whole > 1; whole -= MOST_PAIRED_PIECES)
+        add_pieces_in_pairs((int)fb_min(whole, MOST_PAIRED_PIECES), &d);
+    add_dots_in_fours(&d, 0, 1, 1);
+}
+
 /* The runs beyond the last whole four. */
 FB_INLINE void add_odd_dots(const fb_dots *dots) {
-    if (dots->many.count % 4)
-        add_dots_in_fours(dots, dots->many.count / 4 * 4, 1, 1);
+    const int odd = dots->many.count % 4;
+    if (odd == 1 && dots->few.count == 1 && dots->depth > 2 * dots->piece && dots->type == FB_FLOAT32)
+        add_lone_dot(*dots);
+    else if (odd)
+        add_dots_in_fours(dots, dots->many.count - odd, 1, 1);
 }
 
 /* The runs that are read at once lie far apart, so that each is a stream that the CPU prefetches. */

@@ -237,6 +237,18 @@ def test_float32_takes_that_order_with_more_columns_and_in_the_stated_pieces(rng
 
 
 @needs_an_exact_set
+@pytest.mark.parametrize(("m", "n", "piece"), [(1, 1, 2048), (5, 1, 2048), (1, 5, 1024), (1, 13, 512)])
+def test_a_lone_dot_product_adds_its_pieces_in_order(rng, m, n, piece):
+    """They are multiplied two at a time, and at most 128 before they are added."""
+    for k in (2 * piece + 15, 2 * piece + 16, 4 * piece, 5 * piece + 7, 129 * piece + 16, 131 * piece + 21):
+        a, b = rng.standard_normal((m, k), np.float32), rng.standard_normal((k, n), np.float32)
+        expected = product_in_order(a, b, None, None)
+        for name in EXACT_SETS:
+            fb.set_isa(name)
+            assert_same_bits(a @ fb.pack(b), expected)
+
+
+@needs_an_exact_set
 @pytest.mark.parametrize("block", [(32, 1), (32, 24), (96, 16), (128, 128), (288, 5), (512, 1)], ids=str)
 @pytest.mark.parametrize(("n", "k"), [(1100, 290), (150, 2048), (83, 4400)])
 def test_blocks_keep_that_order_when_a_few_rows_take_many_chunks_at_once(block, n, k):
