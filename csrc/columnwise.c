@@ -6,6 +6,8 @@ enum {
     TALLEST_TILE = FB_GROUP * FB_PANEL,
     LEVELS = 6, /* the totals, and the chains that wait in a tree of 16 */
     MOST_STREAMS = 64,
+    MOST_LONG_STREAMS = 32,
+    MOST_CROWDED_STREAMS = 8,
     BLOCK_ROWS = 1024,
     TALL_BLOCK_ROWS = 4096, /* for up to four columns */
     SLAB_FLOATS = sizeof((fb_gemm_scratch *)0)->slab / 4,
@@ -120,7 +122,8 @@ static int most_streams(const fb_worker *worker, const fb_columnwise *p) {
         return MOST_STREAMS;
     const bool crowds_l1 =
         p->branch.a_step % 4096 == 0 && p->rows >= 256 && is_read_in_place(&worker->product->a);
-    return crowds_l1 && (p->cols <= 4 || !fb_has_wide_tiles(worker->set)) ? 8 : 32;
+    return crowds_l1 && (p->cols <= 4 || !fb_has_wide_tiles(worker->set)) ? MOST_CROWDED_STREAMS
+                                                                          : MOST_LONG_STREAMS;
 }
 
 /* For a lone chain. It uses `p` up. */
