@@ -155,16 +155,17 @@ FB_INLINE void skip_columns(const fb_matrix *matrix, int cols, block_place *at) 
         *at = (block_place){fb_min(at->grid_col + 1, matrix->grid_cols - 1), matrix->block_n};
 }
 
-/* Takes `cols` columns of one block, a constant, and moves `at` on. */
-FB_INLINE void repeat_scales(const fb_matrix *matrix, int cols, int64_t grid_row, int count, block_place *at,
-                             float *target) {
+/* Takes `cols` columns, a constant, of so many panels in one block, and moves `at` on. */
+FB_INLINE void repeat_scales(const fb_matrix *matrix, int cols, int panels, int64_t grid_row, int count,
+                             block_place *at, float *target) {
     const float *scales = matrix->scales + fb_scale_index(matrix, grid_row, at->grid_col);
     for (int row = 0; row < count; row++) {
         const float scale = scales[row];
-        for (int col = 0; col < cols; col++)
-            target[row * FB_PANEL + col] = scale;
+        for (ptrdiff_t panel = 0; panel < panels; panel++)
+            for (int col = 0; col < cols; col++)
+                target[(panel * count + row) * FB_PANEL + col] = scale;
     }
-    skip_columns(matrix, cols, at);
+    skip_columns(matrix, cols * panels, at);
 }
 
 void fb_panel_scales(const fb_matrix *matrix, int64_t panel, int panels, int64_t grid_row, int count,
@@ -178,12 +179,13 @@ void fb_panel_scales(const fb_matrix *matrix, int64_t panel, int panels, int64_t
     }
     const int64_t first = fb_div(panel * FB_PANEL, matrix->block_n);
     block_place at = {first, matrix->block_n - (panel * FB_PANEL - first * matrix->block_n)};
-    for (int i = 0; i < panels; i++, target += floats) {
+    for (int taken; panels > 0; panels -= taken, target += taken * floats) {
+        taken = (int)fb_max(fb_min(at.left / FB_PANEL, panels), 1);
         if (at.left >= FB_PANEL)
-            repeat_scales(matrix, FB_PANEL, grid_row, count, &at, target);
+            repeat_scales(matrix, FB_PANEL, taken, grid_row, count, &at, target);
         else
             for (int col = 0; col < FB_PANEL; col++)
-                repeat_scales(matrix, 1, grid_row, count, &at, target + col);
+                repeat_scales(matrix, 1, 1, grid_row, count, &at, target + col);
     }
 }
 
