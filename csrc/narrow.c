@@ -59,10 +59,11 @@ static fb_runs load_rows(const fb_worker *worker, fb_window window, int sums_str
     return (fb_runs){worker->scratch->slab, stride, sums_stride, window.rows};
 }
 
-/* Whether `a` as float32 has more than so many times the size of L2. */
+/* Whether `a` has more than so many times the size of L2. Smaller types count as float32. */
 static bool exceeds(const fb_worker *worker, int caches) {
     const fb_view *a = &worker->product->a;
-    return 4.0 * (double)a->rows * (double)a->cols > (double)(fb_cpu.l2_bytes * caches);
+    const double size = a->type == FB_FLOAT64 ? 8 : 4;
+    return size * (double)a->rows * (double)a->cols > (double)(fb_cpu.l2_bytes * caches);
 }
 
 /* Whether `a` needs prefetching. From L3, that costs narrow tiles and a CPU that fetches ahead more than it
@@ -77,7 +78,7 @@ static bool is_far(const fb_worker *worker) {
     return exceeds(worker, b->n > FB_FEW_NARROW_COLUMNS ? 5 : 8);
 }
 
-/* Any other rows are read from scratch, or as 16 bits. */
+/* Any other rows are read from scratch, or converted in the tiles. */
 FB_INLINE bool has_far_floats(const fb_worker *worker) {
     return is_far(worker) && fb_view_has_float_rows(&worker->product->a);
 }
@@ -108,10 +109,18 @@ static bool leaves_odd_rows(const fb_worker *worker, int rows, int cols, int dep
     return cols > 6 ? (rows - 1) % 4 < 2 : rows % 4 == 1 && cols > 2 && depth >= 4 * FB_CHUNK;
 }
 
-static bool takes_16_bits_in_place(const fb_worker *worker, int rows, int cols) {
+/* A short row's tail repeats much of it, and narrow tiles feel converting those doubles twice. */
+static int most_columns_to_convert_for(const fb_worker *worker) {
     const fb_view *a = &worker->product->a;
-    return (a->type == FB_BFLOAT16 || a->type == FB_FLOAT16) && !a->swapped && a->col_stride == 2 &&
-           a->row_stride % 2 == 0 && cols <= worker->set->most_16_bit_dots &&
+    if (a->type == FB_FLOAT64 && (a->cols >= 3 * FB_PANEL || fb_has_wide_tiles(worker->set)))
+        return worker->set->most_float64_dots;
+    return a->type == FB_BFLOAT16 || a->type == FB_FLOAT16 ? worker->set->most_16_bit_dots : 0;
+}
+
+static bool converts_in_tiles(const fb_worker *worker, int rows, int cols) {
+    const fb_view *a = &worker->product->a;
+    return cols <= most_columns_to_convert_for(worker) && !a->swapped &&
+           a->col_stride == fb_formats[a->type].size && !(a->row_stride & (a->col_stride - 1)) &&
            suits_rows_in_fours(worker, rows, cols);
 }
 
@@ -167,8 +176,8 @@ FB_INLINE int add_rows(const fb_worker *worker, fb_runs a, fb_runs columns, int 
 
 static void add_span(const fb_worker *worker, fb_window span, fb_runs columns, float *sums, int width) {
     const fb_view *view = &worker->product->a;
-    if (takes_16_bits_in_place(worker, span.rows, columns.count)) {
-        const fb_runs a = {NULL, (ptrdiff_t)(view->row_stride / 2), width, span.rows};
+    if (converts_in_tiles(worker, span.rows, columns.count)) {
+        const fb_runs a = {NULL, (ptrdiff_t)(view->row_stride / view->col_stride), width, span.rows};
         fb_dots dots = describe_dots(worker, a, columns, span.cols, is_far(worker), sums);
         dots.type = view->type;
         dots.codes = fb_view_at(view, span.row, span.col);
@@ -211,7 +220,7 @@ static int span_depth(const fb_worker *worker, int rows) {
     const int piece = fb_piece_depth(b);
     if (b->k <= piece)
         return piece;
-    if (!fb_view_has_float_rows(a) && !takes_16_bits_in_place(worker, rows, (int)b->n))
+    if (!fb_view_has_float_rows(a) && !converts_in_tiles(worker, rows, (int)b->n))
         return b->type == FB_FLOAT32 ? FB_LONGEST_DOTS : piece;
     if (b->type == FB_FLOAT32 &&
         (rows <= MOST_FEW_ROWS || has_cold_columns(worker) || has_long_rows_in_l2(worker)))

@@ -294,8 +294,8 @@ typedef struct {
     float *sums;   /* its rows lie end to end */
 } fb_few_rows;
 
-/* How far ahead the runs are prefetched into L1, by sets that load whole lines or if they have 16 bits. A far
- * reach goes on into the next piece or run. */
+/* How far ahead the runs are prefetched into L1, by sets that load whole lines or if they are no float32. A
+ * far reach goes on into the next piece or run. */
 typedef enum { FB_REACH_NONE, FB_REACH_NEAR, FB_REACH_FAR } fb_reach;
 
 /* Adds to the sums the dot product of every run of `many` with every run of `few`, a piece at a time; `depth`
@@ -305,7 +305,7 @@ typedef enum { FB_REACH_NONE, FB_REACH_NEAR, FB_REACH_FAR } fb_reach;
 typedef struct {
     fb_runs many, few;
     float *sums;
-    const void *codes; /* for 16 bits, in place of `many.data`; the stride is then in those */
+    const void *codes; /* for other types, in place of `many.data`; the stride is then in those */
     fb_type type;      /* of `many`; only add_dots takes others than float32 */
     int depth, piece;
     fb_reach reach;
@@ -441,8 +441,8 @@ struct fb_kernel_set {
      * least FB_PANEL. NULL without masks. */
     fb_plain_kernel *multiply_adjacent_rows;
     fb_amx_kernels amx; /* NULL in the other sets */
-    /* Tiles widen 16 bits once for each pass, which beats scratch up to so many runs of `few`. */
-    int most_16_bit_dots;
+    /* Tiles convert `many` once for each pass, which beats scratch up to so many runs of `few`. */
+    int most_16_bit_dots, most_float64_dots;
     void (*add_dots)(const fb_dots *dots);
     /* The same for float32 and at least two runs of `few`. NULL unless the set has few registers. */
     void (*add_square_dots)(const fb_dots *dots);

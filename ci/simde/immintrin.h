@@ -20,9 +20,11 @@
 
 typedef union {
     __m512 floats;
+    __m512d doubles;
     __m512i integers;
     __m512bh pairs;
     __m256 float_halves[2];
+    __m256d double_halves[2];
     __m256i integer_halves[2];
 } zmm;
 
@@ -37,6 +39,11 @@ EMULATED __m256i emulated_cvtps_ph(__m512 x) {
     const zmm whole = {.floats = x};
     return _mm256_setr_m128i(_mm256_cvtps_ph(whole.float_halves[0], 0),
                              _mm256_cvtps_ph(whole.float_halves[1], 0));
+}
+
+EMULATED __m256 emulated_cvtpd_ps(__m512d x) {
+    const zmm whole = {.doubles = x};
+    return _mm256_setr_m128(_mm256_cvtpd_ps(whole.double_halves[0]), _mm256_cvtpd_ps(whole.double_halves[1]));
 }
 
 EMULATED __m512i emulated_cvtepu8_epi32(__m128i x) {
@@ -172,6 +179,7 @@ static __attribute__((noinline, unused)) uint16_t emulated_fpclass_ps_mask(__m51
 #undef _mm512_maskz_loadu_ps
 #undef _mm512_mask_loadu_epi16
 #undef _mm512_mask_storeu_epi16
+#undef _mm512_cvtpd_ps
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtps_ph
 #undef _mm512_cvtepu8_epi32
@@ -191,6 +199,7 @@ static __attribute__((noinline, unused)) uint16_t emulated_fpclass_ps_mask(__m51
 #define _mm512_maskz_loadu_ps(mask, p) emulated_mask_loadu_ps(_mm512_setzero_ps(), mask, p)
 #define _mm512_mask_loadu_epi16 emulated_mask_loadu_epi16
 #define _mm512_mask_storeu_epi16 emulated_wide_mask_storeu_epi16
+#define _mm512_cvtpd_ps emulated_cvtpd_ps
 #define _mm512_cvtph_ps emulated_cvtph_ps
 #define _mm512_cvtps_ph(x, rounding) ((void)sizeof(char[(rounding) == 0 ? 1 : -1]), emulated_cvtps_ph(x))
 #define _mm512_cvtepu8_epi32 emulated_cvtepu8_epi32

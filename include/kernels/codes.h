@@ -1,7 +1,7 @@
 /* A vector of floats to codes and back, exactly, for every storage type. */
 
-/* The ways to convert. `kind` is a constant wherever it is a parameter. */
-typedef enum { AS_FLOAT32, AS_BFLOAT16, AS_FLOAT16, AS_E4M3, AS_E5M2 } code_kind;
+/* The ways to convert. `kind` is a constant wherever it is a parameter. Only dots.h takes the last. */
+typedef enum { AS_FLOAT32, AS_BFLOAT16, AS_FLOAT16, AS_E4M3, AS_E5M2, AS_FLOAT64 } code_kind;
 
 static inline code_kind kind_of(fb_type type) {
     const fb_format *format = &fb_formats[type];
@@ -10,7 +10,9 @@ static inline code_kind kind_of(fb_type type) {
     return type == FB_FLOAT32 ? AS_FLOAT32 : type == FB_BFLOAT16 ? AS_BFLOAT16 : AS_FLOAT16;
 }
 
-FB_INLINE int kind_size(code_kind kind) { return kind == AS_FLOAT32 ? 4 : kind <= AS_FLOAT16 ? 2 : 1; }
+FB_INLINE int kind_size(code_kind kind) {
+    return kind == AS_FLOAT64 ? 8 : kind == AS_FLOAT32 ? 4 : kind <= AS_FLOAT16 ? 2 : 1;
+}
 
 /* Bits of a float32's mantissa that the kind lacks. */
 FB_INLINE int dropped_bits(code_kind kind) {

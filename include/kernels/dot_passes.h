@@ -55,17 +55,19 @@ FB_INLINE void take_pass(code_kind kind, int count, bool loops, const dot_pass *
         take_pass(AS_##kind, count, loops, p); \
     }
 #define NAME_PASS(kind, count, loops) [loops][count - 1] = multiply_##kind##_dots_##count##_##loops,
-#define FOR_EACH_PASS(f, kind) \
-    f(kind, 1, 1) f(kind, 2, 1) f(kind, 3, 1) f(kind, 4, 1) f(kind, 4, 0) f(kind, 5, 0) f(kind, 6, 0)
+#define FOR_EACH_LOOP(f, kind) f(kind, 1, 1) f(kind, 2, 1) f(kind, 3, 1) f(kind, 4, 1)
+#define FOR_EACH_PASS(f, kind) FOR_EACH_LOOP(f, kind) f(kind, 5, 0) f(kind, 6, 0)
 
-FOR_EACH_PASS(DEFINE_PASS, FLOAT32)
+FOR_EACH_PASS(DEFINE_PASS, FLOAT32) DEFINE_PASS(FLOAT32, 4, 0)
 FOR_EACH_PASS(DEFINE_PASS, FLOAT16)
 FOR_EACH_PASS(DEFINE_PASS, BFLOAT16)
+FOR_EACH_LOOP(DEFINE_PASS, FLOAT64)
 
 static void (*const dot_passes[][2][6])(const dot_pass *) = {
-    [FB_FLOAT32] = {FOR_EACH_PASS(NAME_PASS, FLOAT32)},
+    [FB_FLOAT32] = {FOR_EACH_PASS(NAME_PASS, FLOAT32) NAME_PASS(FLOAT32, 4, 0)},
     [FB_FLOAT16] = {FOR_EACH_PASS(NAME_PASS, FLOAT16)},
     [FB_BFLOAT16] = {FOR_EACH_PASS(NAME_PASS, BFLOAT16)},
+    [FB_FLOAT64] = {FOR_EACH_LOOP(NAME_PASS, FLOAT64)},
 };
 /* clang-format on */
 
@@ -86,7 +88,7 @@ FB_INLINE void take_passes(code_kind kind, const fb_dots *d, int passes, int run
             p->ahead.to_l1 = next + (uintptr_t)(pass * (p->depth / 16)) * p->ahead.pace;
         else if (next && passes > 1)
             p->ahead.to_l2 = next + (uintptr_t)(pass % 2 * p->runs.r1 * kind_size(kind));
-        const bool loops = p->few.count < 4 || (p->few.count == 4 && p->turns > 4);
+        const bool loops = p->few.count < 4 || (p->few.count == 4 && (p->turns > 4 || kind != AS_FLOAT32));
         for (int calls = loops ? 1 : p->turns; calls > 0; calls--, end_dot_turn(kind, p))
             dot_passes[d->type][loops][p->few.count - 1](p);
     }
@@ -135,7 +137,10 @@ FB_INLINE void take_in_one_pass(code_kind kind, const fb_dots *d, int first, int
 /* Takes runs `first`, `first + apart` and so on of `many`, or its last in place of any beyond that, and then
  * moves each on by a run, for `turns` in all. */
 static void add_dots_in_fours(const fb_dots *d, int first, int apart, int turns) {
-    const code_kind kind = d->type == FB_FLOAT32 ? AS_FLOAT32 : AS_FLOAT16; /* only its size matters */
+    /* Only its size matters. */
+    const code_kind kind = d->type == FB_FLOAT32   ? AS_FLOAT32
+                           : d->type == FB_FLOAT64 ? AS_FLOAT64
+                                                   : AS_FLOAT16;
     const int last = d->many.count - 1 - first, passes = (d->few.count - 1) / DOT_WIDTH + 1;
     const dot_places runs = {fb_min(apart, last), fb_min(2 * apart, last), fb_min(3 * apart, last)};
     dot_pass p;

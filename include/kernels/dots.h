@@ -26,6 +26,10 @@ typedef struct {
 FB_INLINE vec dot_operand(code_kind kind, bool is_tail, vec mask, bool is_shared, const void *run,
                           ptrdiff_t k) {
     const void *source = run_at(kind, run, k);
+#ifndef ONLY_WIDENS
+    if (kind == AS_FLOAT64)
+        return is_tail ? vec_and(vec_load_float64(source), mask) : vec_load_float64(source);
+#endif
     const vec x = kind == AS_BFLOAT16  ? vec_shift_left(vec_load_u16(source), 16)
                   : kind == AS_FLOAT16 ? vec_load_float16(source)
                                        : load_operand(is_shared && !is_tail, source);
@@ -131,6 +135,8 @@ FB_INLINE ptrdiff_t add_prefetched_steps(code_kind kind, int count, bool reaches
     for (; few.data != end; address += ahead.gap, stop = end) {
         for (; few.data != stop; few.data += 16, run += 16 * kind_size(kind), address += ahead.pace) {
             tile_prefetch(4, address, apart);
+            if (kind == AS_FLOAT64)
+                tile_prefetch(4, address + FB_LINE, apart);
             if (reaches_l2)
                 tile_prefetch_to_l2(2, (uintptr_t)run + ahead.to_l2, 2 * apart);
             add_dot_step(kind, count, false, vec_splat(0),

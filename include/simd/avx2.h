@@ -237,6 +237,14 @@ FB_PRIMITIVE halves halves_order_bytes(halves h, bool in_turns) {
 FB_PRIMITIVE halves halves_or(halves a, halves b) { return _mm256_or_si256(a, b); }
 FB_PRIMITIVE void halves_stream(void *p, halves h) { _mm256_stream_si256((__m256i *)p, h); }
 
+FB_PRIMITIVE __m128 load_four_doubles(const void *p) { return _mm256_cvtpd_ps(_mm256_loadu_pd(p)); }
+FB_PRIMITIVE __m256 load_eight_doubles(const char *p) {
+    return _mm256_insertf128_ps(_mm256_castps128_ps256(load_four_doubles(p)), load_four_doubles(p + 32), 1);
+}
+FB_PRIMITIVE vec vec_load_float64(const void *p) {
+    return join(load_eight_doubles(p), load_eight_doubles((const char *)p + 64));
+}
+
 FB_PRIMITIVE vec vec_load_float16(const void *p) {
     return join(_mm256_cvtph_ps(load_16_bytes(p)), _mm256_cvtph_ps(load_16_bytes((const char *)p + 16)));
 }

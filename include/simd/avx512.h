@@ -174,6 +174,12 @@ FB_PRIMITIVE vec vec_blend_quads(vec a, vec b) { return _mm512_mask_blend_ps(0xf
 FB_PRIMITIVE vec vec_second_quad(vec x) { return _mm512_shuffle_f32x4(x, x, 0x55); }
 FB_PRIMITIVE vec vec_upper_half(vec x) { return _mm512_shuffle_f32x4(x, x, 0xee); }
 
+FB_PRIMITIVE __m256 load_eight_doubles(const void *p) { return _mm512_cvtpd_ps(_mm512_loadu_pd(p)); }
+FB_PRIMITIVE vec vec_load_float64(const void *p) {
+    const vec first = _mm512_castps256_ps512(load_eight_doubles(p));
+    return _mm512_insertf32x8(first, load_eight_doubles((const char *)p + 64), 1);
+}
+
 FB_PRIMITIVE vec vec_load_float16(const void *p) { return _mm512_cvtph_ps(load_32_bytes(p)); }
 FB_PRIMITIVE __m256i as_float16(vec x) { return _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
 FB_PRIMITIVE void vec_store_float16(void *p, vec x) { _mm256_storeu_si256((__m256i *)p, as_float16(x)); }

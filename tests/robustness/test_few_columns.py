@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 import fbgemm_py as fb
 
 from operands import each_simd_set, exact_weights
-from placement import against_guard_page
+from placement import LAYOUTS, against_guard_page
 from reference import ACTIVATIONS, WIDE, assert_same_bits, dtype_of, small_integers, wide
 from summation_order import product_in_order
 
@@ -100,6 +100,20 @@ def test_a_narrow_matrix_reads_16_bit_rows_within_their_array(isa, rng, name, en
         a = against_guard_page(rng.standard_normal((m, k)).astype(dtype_of(name)), end)
         for rows in (a, a[::-2]):
             assert_same_bits(fb.packed_gemm(rows, packed), fb.packed_gemm(rows.astype(np.float32), packed))
+
+
+@pytest.mark.parametrize("n", [1, 2, 3, 4, 5])
+def test_a_narrow_matrix_rounds_float64_rows_as_a_cast_does(isa, rng, n):
+    """Tiles round them in registers. The last `a` counts as in memory."""
+    for m, k in [(3, 16), (9, 47), (13, 48), (70, 81), (6, 2063), (11, 4200), (1100, 1000)]:
+        a, packed = rng.standard_normal((m, k)), fb.pack(rng.standard_normal((k, n), np.float32))
+        a[1] *= 1e-42
+        a[2, -9] = 1e300
+        with np.errstate(over="ignore"):
+            expected = a.astype(np.float32) @ packed
+        guarded = [against_guard_page(a, end) for end in ("first", "last")]
+        for same_a in guarded + [place(a) for place in LAYOUTS.values() if m < 100]:
+            assert_same_bits(same_a @ packed, expected)
 
 
 @pytest.mark.parametrize("kind", [*KINDS, ("bfloat16", None)], ids=str)
