@@ -40,6 +40,7 @@ ONE_ROW_PACES = {"neon": (4, 4.7)}
 MOST_SPILLS_PER_MULTIPLY = 1 / 16
 # A spilled sum takes about this long to come back, so it would set the pace of any briefer loop.
 RELOAD_CYCLES = 12
+STORE_SUMS_AT_ONCE = ("plain", "column", "in_order", "held_panels")
 MOST_INSTRUCTIONS_PER_CYCLE = 8
 
 
@@ -57,7 +58,7 @@ class Loop(NamedTuple):
     def spills(self):
         """Stores, apart from those of staged halves, of widened or paired operands, and of finished sums."""
         stores = self.count(STORE)
-        if self.decoder.startswith("shallow_") or self.decoder in ("plain", "column", "in_order"):
+        if self.decoder.startswith("shallow_") or self.decoder in STORE_SUMS_AT_ONCE:
             stores -= self.count(X86_STORE_OFF_THE_STACK)
         if self.decoder == "pairing" and self.count("prefetch"):
             stores -= 1

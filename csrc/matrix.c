@@ -181,11 +181,13 @@ void fb_panel_scales(const fb_matrix *matrix, int64_t panel, int panels, int64_t
     block_place at = {first, matrix->block_n - (panel * FB_PANEL - first * matrix->block_n)};
     for (int taken; panels > 0; panels -= taken, target += taken * floats) {
         taken = (int)fb_max(fb_min(at.left / FB_PANEL, panels), 1);
-        if (at.left >= FB_PANEL)
+        if (at.left >= FB_PANEL) {
             repeat_scales(matrix, FB_PANEL, taken, grid_row, count, &at, target);
-        else
-            for (int col = 0; col < FB_PANEL; col++)
-                repeat_scales(matrix, 1, 1, grid_row, count, &at, target + col);
+            continue;
+        }
+        FB_NO_UNROLLING
+        for (int col = 0; col < FB_PANEL; col++)
+            repeat_scales(matrix, 1, 1, grid_row, count, &at, target + col);
     }
 }
 

@@ -8,15 +8,13 @@ FB_INLINE int turns_for(const fb_dots *d, int length) { return (int)fb_ceil_div(
 
 /* From a piece that ends at `end` to the next one, or after a run's last to the run that is so many `turns`
  * on. The distance is the same for all pieces if the runs lie end to end, so no part of them is left out. */
-FB_INLINE uintptr_t bytes_to_later_piece(code_kind kind, const fb_dots *d, int turns, int end) {
+FB_INLINE uintptr_t bytes_to_later_piece(int size, const fb_dots *d, int turns, int end) {
     const ptrdiff_t skipped = end == d->depth ? turns * d->many.stride - d->depth : 0;
-    return (uintptr_t)((piece_depth(d, 0) + skipped) * kind_size(kind));
+    return (uintptr_t)((piece_depth(d, 0) + skipped) * size);
 }
 
 /* At which so many passes prefetch a piece between them. */
-FB_INLINE uintptr_t shared_pace(code_kind kind, int passes) {
-    return (uintptr_t)fb_ceil_div(16 * kind_size(kind), passes);
-}
+FB_INLINE uintptr_t shared_pace(int size, int passes) { return (uintptr_t)fb_ceil_div(16 * size, passes); }
 
 /* Pieces of four runs, by as many of `few` as a tile has room for. Each turn takes one, and then moves on by
  * the steps: to the next runs, or to the next piece of the same. */
@@ -30,8 +28,8 @@ typedef struct {
     int depth, turns;
 } dot_pass;
 
-FB_INLINE void end_dot_turn(code_kind kind, dot_pass *p) {
-    p->first_run = run_at(kind, p->first_run, p->run_step);
+FB_INLINE void end_dot_turn(int size, dot_pass *p) {
+    p->first_run = run_at(size, p->first_run, p->run_step);
     p->few.data += p->few_step;
     p->sums += p->sums_step;
 }
@@ -39,10 +37,11 @@ FB_INLINE void end_dot_turn(code_kind kind, dot_pass *p) {
 FB_INLINE void take_pass(code_kind kind, int count, bool loops, const dot_pass *pass) {
     if (count > DOT_WIDTH || (kind != AS_FLOAT32 && !WIDENS_RUNS))
         return;
+    const int size = kind_size(kind);
     dot_pass p = *pass; /* a copy, which no store can alias */
-    for (int left = loops ? p.turns : 1; left > 0; left--, end_dot_turn(kind, &p)) {
-        const dot_runs a = {p.first_run, run_at(kind, p.first_run, p.runs.r1),
-                            run_at(kind, p.first_run, p.runs.r2), run_at(kind, p.first_run, p.runs.r3)};
+    for (int left = loops ? p.turns : 1; left > 0; left--, end_dot_turn(size, &p)) {
+        const dot_runs a = {p.first_run, run_at(size, p.first_run, p.runs.r1),
+                            run_at(size, p.first_run, p.runs.r2), run_at(size, p.first_run, p.runs.r3)};
         dot_tile(kind, count, p.few, a, p.depth, p.ahead, p.at, p.sums);
     }
 }
@@ -73,12 +72,12 @@ static void (*const dot_passes[][2][6])(const dot_pass *) = {
 
 /* Takes the turns that start at `k` of a run through all passes. They prefetch `next` bytes on, unless that
  * is 0 or the four runs lie unevenly. */
-FB_INLINE void take_passes(code_kind kind, const fb_dots *d, int passes, int run, int k, uintptr_t next,
+FB_INLINE void take_passes(int size, const fb_dots *d, int passes, int run, int k, uintptr_t next,
                            dot_pass *p) {
-    const void *runs = kind == AS_FLOAT32 ? (const void *)d->many.data : d->codes;
+    const void *runs = size == 4 ? (const void *)d->many.data : d->codes;
     const bool is_even = p->runs.r3 == 3 * p->runs.r1;
     for (int pass = 0, done = 0; pass < passes; pass++, done += p->few.count) {
-        p->first_run = run_at(kind, runs, run * d->many.stride + k);
+        p->first_run = run_at(size, runs, run * d->many.stride + k);
         p->few.data = d->few.data + done * d->few.stride + k;
         p->few.count = (int)fb_ceil_div(d->few.count - done, passes - pass);
         p->sums = d->sums + run * d->many.sums_stride + done * d->few.sums_stride;
@@ -87,17 +86,17 @@ FB_INLINE void take_passes(code_kind kind, const fb_dots *d, int passes, int run
         else if (d->reach == FB_REACH_FAR)
             p->ahead.to_l1 = next + (uintptr_t)(pass * (p->depth / 16)) * p->ahead.pace;
         else if (next && passes > 1)
-            p->ahead.to_l2 = next + (uintptr_t)(pass % 2 * p->runs.r1 * kind_size(kind));
-        const bool loops = p->few.count < 4 || (p->few.count == 4 && (p->turns > 4 || kind != AS_FLOAT32));
-        for (int calls = loops ? 1 : p->turns; calls > 0; calls--, end_dot_turn(kind, p))
+            p->ahead.to_l2 = next + (uintptr_t)(pass % 2 * p->runs.r1 * size);
+        const bool loops = p->few.count < 4 || (p->few.count == 4 && (p->turns > 4 || size != 4));
+        for (int calls = loops ? 1 : p->turns; calls > 0; calls--, end_dot_turn(size, p))
             dot_passes[d->type][loops][p->few.count - 1](p);
     }
 }
 
 /* Several passes take as many runs at once as stay in L1. Runs of 16 bits are quicker to fetch again than
  * `few` is, so they need only stay in L2. */
-FB_INLINE void take_in_passes(code_kind kind, const fb_dots *d, int passes, int first, int end, dot_pass *p) {
-    const int at_once = turns_for(d, (kind == AS_FLOAT32 ? (d->is_far ? 2 : 3) : 64) * FB_CHUNK);
+FB_INLINE void take_in_passes(int size, const fb_dots *d, int passes, int first, int end, dot_pass *p) {
+    const int at_once = turns_for(d, (size == 4 ? (d->is_far ? 2 : 3) : 64) * FB_CHUNK);
     /* The first pass catches up with the prefetches, so short runs get a longer lead. Others lack room in L1.
      */
     const int lead = d->depth < FB_CHUNK * 3 / 2 ? (int)fb_max(at_once, turns_for(d, 3 * FB_CHUNK)) : at_once;
@@ -105,17 +104,16 @@ FB_INLINE void take_in_passes(code_kind kind, const fb_dots *d, int passes, int 
         p->turns = (int)fb_min(at_once, end - run);
         for (int k = 0; k < d->depth; k += p->depth) {
             p->depth = piece_depth(d, k);
-            take_passes(kind, d, passes, run, k,
-                        d->is_far ? bytes_to_later_piece(kind, d, lead, k + p->depth) : 0, p);
+            take_passes(size, d, passes, run, k,
+                        d->is_far ? bytes_to_later_piece(size, d, lead, k + p->depth) : 0, p);
         }
     }
 }
 
 /* If the runs have several pieces, the turns go along them, but for the last. */
-FB_INLINE void take_in_one_pass(code_kind kind, const fb_dots *d, int first, int end, dot_pass *p) {
+FB_INLINE void take_in_one_pass(int size, const fb_dots *d, int first, int end, dot_pass *p) {
     const int whole = (int)fb_div(d->depth - FB_PANEL, d->piece);
-    const uintptr_t gap =
-        d->reach == FB_REACH_FAR ? (uintptr_t)((d->many.stride - d->depth) * kind_size(kind)) : 0;
+    const uintptr_t gap = d->reach == FB_REACH_FAR ? (uintptr_t)((d->many.stride - d->depth) * size) : 0;
     if (whole) {
         p->run_step = p->few_step = d->piece;
         p->sums_step = 0;
@@ -125,22 +123,19 @@ FB_INLINE void take_in_one_pass(code_kind kind, const fb_dots *d, int first, int
             p->depth = d->piece;
             p->turns = whole;
             p->ahead.gap = 0;
-            take_passes(kind, d, 1, run, 0, FAR_BYTES, p);
+            take_passes(size, d, 1, run, 0, FAR_BYTES, p);
         }
         p->depth = d->depth - whole * d->piece;
         p->turns = whole ? 1 : end - first;
         p->ahead.gap = gap;
-        take_passes(kind, d, 1, run, whole * d->piece, FAR_BYTES, p);
+        take_passes(size, d, 1, run, whole * d->piece, FAR_BYTES, p);
     }
 }
 
 /* Takes runs `first`, `first + apart` and so on of `many`, or its last in place of any beyond that, and then
  * moves each on by a run, for `turns` in all. */
 static void add_dots_in_fours(const fb_dots *d, int first, int apart, int turns) {
-    /* Only its size matters. */
-    const code_kind kind = d->type == FB_FLOAT32   ? AS_FLOAT32
-                           : d->type == FB_FLOAT64 ? AS_FLOAT64
-                                                   : AS_FLOAT16;
+    const int size = fb_formats[d->type].size;
     const int last = d->many.count - 1 - first, passes = (d->few.count - 1) / DOT_WIDTH + 1;
     const dot_places runs = {fb_min(apart, last), fb_min(2 * apart, last), fb_min(3 * apart, last)};
     dot_pass p;
@@ -152,11 +147,11 @@ static void add_dots_in_fours(const fb_dots *d, int first, int apart, int turns)
     p.few.stride = d->few.stride;
     p.few.sums_stride = d->few.sums_stride;
     p.ahead = (dot_prefetch){d->reach == FB_REACH_NEAR ? NEAR_BYTES : 0,
-                             shared_pace(kind, d->reach == FB_REACH_FAR ? passes : 1), 0, 0};
+                             shared_pace(size, d->reach == FB_REACH_FAR ? passes : 1), 0, 0};
     if (passes > 1)
-        take_in_passes(kind, d, passes, first, first + turns, &p);
+        take_in_passes(size, d, passes, first, first + turns, &p);
     else
-        take_in_one_pass(kind, d, first, first + turns, &p);
+        take_in_one_pass(size, d, first, first + turns, &p);
 }
 
 enum { MOST_PAIRED_PIECES = 128 };
@@ -178,6 +173,7 @@ FB_INLINE void add_pieces_in_pairs(int count, fb_dots *d) {
         totals[piece] = pair[0];
         totals[piece + half] = pair[1];
     }
+    FB_NO_UNROLLING
     for (int piece = 0; piece < count; piece++)
         *d->sums += totals[piece];
     d->many.data = x + apart;

@@ -14,9 +14,7 @@ typedef struct {
     const void *r0, *r1, *r2, *r3;
 } dot_runs;
 
-FB_INLINE const void *run_at(code_kind kind, const void *run, ptrdiff_t k) {
-    return (const char *)run + k * kind_size(kind);
-}
+FB_INLINE const void *run_at(int size, const void *run, ptrdiff_t k) { return (const char *)run + k * size; }
 
 /* How far the sums of the others are from those of the first. */
 typedef struct {
@@ -25,7 +23,7 @@ typedef struct {
 
 FB_INLINE vec dot_operand(code_kind kind, bool is_tail, vec mask, bool is_shared, const void *run,
                           ptrdiff_t k) {
-    const void *source = run_at(kind, run, k);
+    const void *source = run_at(kind_size(kind), run, k);
 #ifndef ONLY_WIDENS
     if (kind == AS_FLOAT64)
         return is_tail ? vec_and(vec_load_float64(source), mask) : vec_load_float64(source);

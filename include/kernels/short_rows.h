@@ -48,8 +48,8 @@ FB_INLINE void short_rows_of(int depth, int fewest, int most, fb_plain p) {
     const uintptr_t ahead = (uintptr_t)(SHORT_ROWS_LEAD / p.cols * p.result.stride) * sizeof(float);
     for (; p.rows > 0; fb_skip_rows(&p, 1)) {
         if (p.prefetches_result) {
-            tile_prefetch((int)fb_min(fewest, 4), (uintptr_t)p.result.data + ahead, FB_LINE);
-            if (most > 4)
+            tile_prefetch(most, (uintptr_t)p.result.data + ahead, FB_LINE);
+            if (last >= 4)
                 tile_prefetch(most - 4, (uintptr_t)p.result.data + ahead + 4 * FB_LINE, FB_LINE);
         }
         tile_sums a;
@@ -67,17 +67,12 @@ FB_INLINE void short_rows_of(int depth, int fewest, int most, fb_plain p) {
     }
 }
 
-/* Up to four panels have a loop each, or asking where a row ends would take a third of the time. */
+/* Two panels have a loop of their own, or asking where a row ends would take a fifth of the time. */
 FB_INLINE void short_rows(int depth, fb_plain p) {
-    const int most = fb_held_panels(depth);
     if (p.cols <= 2 * FB_PANEL)
         short_rows_of(depth, 2, 2, p);
-    else if (p.cols <= 3 * FB_PANEL)
-        short_rows_of(depth, 3, (int)fb_min(3, most), p);
-    else if (p.cols <= 4 * FB_PANEL)
-        short_rows_of(depth, 4, (int)fb_min(4, most), p);
     else
-        short_rows_of(depth, 5, most, p);
+        short_rows_of(depth, 3, fb_held_panels(depth), p);
 }
 
 static FB_NEVER_INLINE void multiply_held_panels(const fb_plain *p) {

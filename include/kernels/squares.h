@@ -64,7 +64,7 @@ static void add_square_dots(const fb_dots *dots) {
             depth = piece_depth(&d, k);
             const float *r0 = d.many.data + run * d.many.stride + k;
             const uintptr_t next =
-                d.is_far && few.count > 3 ? bytes_to_later_piece(AS_FLOAT32, &d, 1, k + depth) : 0;
+                d.is_far && few.count > 3 ? bytes_to_later_piece(sizeof(float), &d, 1, k + depth) : 0;
             add_squares((dot_runs){r0, r0 + stride, r0 + 2 * stride, r0 + 3 * stride}, few, depth, mask, next,
                         quarter * d.many.sums_stride, d.sums + run * d.many.sums_stride);
         }

@@ -110,7 +110,7 @@ FB_INLINE int trio_width(const fb_dots *piece, int left) {
 
 /* The longest pieces would flush L1, which is avoided where the runs lie end to end. */
 FB_INLINE uintptr_t trio_reach(const fb_dots *dots, int turns, int end) {
-    const uintptr_t bytes = bytes_to_later_piece(AS_FLOAT32, dots, turns, end);
+    const uintptr_t bytes = bytes_to_later_piece(sizeof(float), dots, turns, end);
     return dots->many.stride == dots->depth && bytes > 2 * FAR_BYTES ? 2 * FAR_BYTES : bytes;
 }
 
@@ -124,7 +124,7 @@ static void add_trio_dots(const fb_dots *dots) {
     fb_dots tile = *dots;
     tile.many.stride *= third;
     tile.many.sums_stride *= third;
-    dot_prefetch ahead = {.pace = dots->is_far ? shared_pace(AS_FLOAT32, (dots->few.count + 1) / 2) : 0};
+    dot_prefetch ahead = {.pace = dots->is_far ? shared_pace(sizeof(float), (dots->few.count + 1) / 2) : 0};
     for (int run = 0; run < third; run++) {
         for (int k = 0; k < dots->depth; k += tile.depth) {
             tile.depth = piece_depth(dots, k);
