@@ -15,6 +15,8 @@ enum {
     FREE_DECODING_BLOCK_ROWS = 160,
     SHORT_BLOCK_ROWS = 48,
     TALLEST_BLOCK_ROWS = 6144, /* for one plain group of a short K, if no row needs scratch */
+    /* Each block restarts a stream for each of its quarters, which should not lie whole pages apart. */
+    TALL_NARROW_BLOCK_ROWS = 4008,
     CHEAP_AMX_BLOCK_ROWS = 128,
     CHEAP_COLUMNWISE_ROWS = 1024, /* shorter runs of a column are slow to fetch */
     AMX_SPEEDUP = 8,
@@ -22,6 +24,8 @@ enum {
     /* With a K of up to this, the time goes into writing `out`, which suits long runs. */
     MOST_WRITING_DEPTH = 16,
 };
+
+typedef char tall_narrow_sums_fit[TALL_NARROW_BLOCK_ROWS * FB_PANEL <= FB_SUMS_FLOATS ? 1 : -1];
 
 /* With few rows the time goes into fetching the weights, which costs about two rows for each byte, or into
  * decoding fp8, which costs three. However short K is, writing `out` costs about as much as three k. */
@@ -64,6 +68,8 @@ static int64_t most_block_rows(const fb_product *product, const fb_plan *plan, i
     if (b->k <= FB_PANEL && b->n <= FB_TINY_SIDE && !b->is_narrow && !takes_dot &&
         fb_view_has_float_rows(&product->a))
         return TALLEST_BLOCK_ROWS;
+    if (b->is_narrow && b->n <= FB_FEW_NARROW_COLUMNS && b->k < 2 * FB_CHUNK)
+        return TALL_NARROW_BLOCK_ROWS;
     if (b->k <= FB_TINY_SIDE && b->n <= FB_TINY_SIDE)
         return FB_MAX_TINY_BLOCK_ROWS;
     if (b->k <= FB_CHUNK || b->is_narrow || plan->takes_long_rows)

@@ -55,7 +55,21 @@ def test_an_fp8_nan_fills_only_its_own_column(isa, rng):
 
 @pytest.mark.parametrize("kind", [("float32", None), ("float8_e5m2", "channel")], ids=str)
 @pytest.mark.parametrize(
-    "n, k", [(1, 2), (2, 3), (5, 16), (8, 1), (13, 9), (16, 16), (17, 3), (41, 8), (64, 16)]
+    "n, k",
+    [
+        (1, 2),
+        (2, 3),
+        (5, 16),
+        (8, 1),
+        (13, 9),
+        (16, 16),
+        (17, 3),
+        (41, 8),
+        (64, 16),
+        (1, 20),
+        (3, 40),
+        (9, 256),
+    ],
 )
 def test_thousands_of_rows_in_a_block_are_each_finished_once(isa, rng, kind, n, k):
     packed, weights = exact_weights(rng, (k, n), kind)
