@@ -114,6 +114,14 @@ static void run_pass(const fb_worker *worker, const fb_columnwise *pass) {
     }
 }
 
+/* With a short K, halving the streams stores few more chains. Zen 5 gains by it from memory, and with many
+ * wide tiles of one column from its caches too. */
+static bool suits_fewer_streams(const fb_worker *worker, int cols) {
+    const fb_view *a = &worker->product->a;
+    return fb_cpu.fetches_ahead && a->cols <= FB_CHUNK / 2 && cols <= 2 && is_read_in_place(a) &&
+           (fb_exceeds_l2(a, 16) || (cols == 1 && a->rows >= BLOCK_ROWS && fb_has_wide_tiles(worker->set)));
+}
+
 /* How many columns of `a` a pass reads side by side. If they lie whole pages apart, L1 has ways for only a
  * few. A wide tile of many columns loses less by that than by storing its chains more often. Short columns
  * would soon end a pass. */
@@ -122,8 +130,9 @@ static int most_streams(const fb_worker *worker, const fb_columnwise *p) {
         return MOST_STREAMS;
     const bool crowds_l1 =
         p->branch.a_step % 4096 == 0 && p->rows >= 256 && is_read_in_place(&worker->product->a);
-    return crowds_l1 && (p->cols <= 4 || !fb_has_wide_tiles(worker->set)) ? MOST_CROWDED_STREAMS
-                                                                          : MOST_LONG_STREAMS;
+    if (crowds_l1 && (p->cols <= 4 || !fb_has_wide_tiles(worker->set)))
+        return MOST_CROWDED_STREAMS;
+    return suits_fewer_streams(worker, p->cols) ? MOST_LONG_STREAMS / 2 : MOST_LONG_STREAMS;
 }
 
 /* For a lone chain. It uses `p` up. */

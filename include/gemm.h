@@ -357,8 +357,8 @@ FB_INLINE bool fb_is_out_far(const fb_product *product) {
            fb_cpu.l2_bytes / 2;
 }
 
-FB_INLINE bool fb_exceeds_l2(const fb_view *out, int times) {
-    return 4.0 * (double)out->rows * (double)out->cols > times * (double)fb_cpu.l2_bytes;
+FB_INLINE bool fb_exceeds_l2(const fb_view *view, int times) {
+    return 4.0 * (double)view->rows * (double)view->cols > times * (double)fb_cpu.l2_bytes;
 }
 
 /* Where the slice starts that follows the one of these panels which ends at `end`. */
