@@ -33,7 +33,7 @@ def _turn_timer(calls: Calls) -> Callable[[], float]:
             call()
         return (time.perf_counter() - start) / count
 
-    time_calls(1)
+    time_calls(len(calls))  # a slow first use of each copy would make the turns too short to get past it
     first_time = time_calls(1)
     count = math.ceil(_TURN_SECONDS / max(first_time, 1e-7))
 
