@@ -16,7 +16,6 @@ from setuptools.errors import CompileError
 AVX2 = ["-mavx2", "-mfma", "-mf16c", "-fno-tree-slp-vectorize"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
 X86_FLAGS = {
-    "isa_generic": {"unix": ["-O2"]},  # saves 4 KB of the wheel, and its tiles lose nothing
     "isa_avx2": {"unix": AVX2, "msvc": ["/arch:AVX2"]},
     "isa_avx512": {"unix": AVX512, "msvc": ["/arch:AVX512"]},
     "isa_avx512_vbmi": {"unix": [*AVX512, "-mavx512vbmi"], "msvc": ["/arch:AVX512"]},
@@ -43,6 +42,8 @@ def core_flags(source: str, family: str, platform: str) -> list[str]:
     flags = COMMON_FLAGS[family] + (STRICT_FLAGS[family] if os.environ.get("FBGEMM_WERROR") else [])
     if family == "unix" and Path(source).stem == "isa_generic":
         flags.append("-fno-schedule-insns2")  # trades a little of its speed for 6 KB of the wheel
+        if platform == "linux-x86_64":
+            flags.append("-O2")  # saves 4 KB more, and its tiles lose nothing
     x86_flags = X86_FLAGS.get(Path(source).stem, {}).get(family, [])
     if platform.startswith("macosx"):  # one command may compile for both architectures
         only_for_x86 = [part for flag in x86_flags for part in ("-Xarch_x86_64", flag)]

@@ -296,7 +296,9 @@ const fb_kernel_set SET = {
     .has_half_panels = true,
 #endif
     .most_16_bit_dots = !WIDENS_RUNS ? 0 : DOT_WIDTH > 1 ? FB_MOST_NARROW_COLUMNS : 2,
-    .most_float64_dots = !WIDENS_RUNS ? 0 : DOT_WIDTH > 1 ? 4 : 1,
+#ifdef LOADS_FLOAT64
+    .most_float64_dots = DOT_WIDTH > 1 ? 4 : 1,
+#endif
     .tile_rows = TILE_ROWS,
     .tile_panels = TILE_PANELS(TILE_ROWS),
     .decoders = {

@@ -60,13 +60,17 @@ FB_INLINE void take_pass(code_kind kind, int count, bool loops, const dot_pass *
 FOR_EACH_PASS(DEFINE_PASS, FLOAT32) DEFINE_PASS(FLOAT32, 4, 0)
 FOR_EACH_PASS(DEFINE_PASS, FLOAT16)
 FOR_EACH_PASS(DEFINE_PASS, BFLOAT16)
+#ifdef LOADS_FLOAT64
 FOR_EACH_LOOP(DEFINE_PASS, FLOAT64)
+#endif
 
 static void (*const dot_passes[][2][6])(const dot_pass *) = {
     [FB_FLOAT32] = {FOR_EACH_PASS(NAME_PASS, FLOAT32) NAME_PASS(FLOAT32, 4, 0)},
     [FB_FLOAT16] = {FOR_EACH_PASS(NAME_PASS, FLOAT16)},
     [FB_BFLOAT16] = {FOR_EACH_PASS(NAME_PASS, BFLOAT16)},
+#ifdef LOADS_FLOAT64
     [FB_FLOAT64] = {FOR_EACH_LOOP(NAME_PASS, FLOAT64)},
+#endif
 };
 /* clang-format on */
 

@@ -24,7 +24,7 @@ typedef struct {
 FB_INLINE vec dot_operand(code_kind kind, bool is_tail, vec mask, bool is_shared, const void *run,
                           ptrdiff_t k) {
     const void *source = run_at(kind_size(kind), run, k);
-#ifndef ONLY_WIDENS
+#ifdef LOADS_FLOAT64
     if (kind == AS_FLOAT64)
         return is_tail ? vec_and(vec_load_float64(source), mask) : vec_load_float64(source);
 #endif

@@ -241,6 +241,7 @@ FB_PRIMITIVE __m128 load_four_doubles(const void *p) { return _mm256_cvtpd_ps(_m
 FB_PRIMITIVE __m256 load_eight_doubles(const char *p) {
     return _mm256_insertf128_ps(_mm256_castps128_ps256(load_four_doubles(p)), load_four_doubles(p + 32), 1);
 }
+#define LOADS_FLOAT64
 FB_PRIMITIVE vec vec_load_float64(const void *p) {
     return join(load_eight_doubles(p), load_eight_doubles((const char *)p + 64));
 }

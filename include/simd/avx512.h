@@ -175,6 +175,7 @@ FB_PRIMITIVE vec vec_second_quad(vec x) { return _mm512_shuffle_f32x4(x, x, 0x55
 FB_PRIMITIVE vec vec_upper_half(vec x) { return _mm512_shuffle_f32x4(x, x, 0xee); }
 
 FB_PRIMITIVE __m256 load_eight_doubles(const void *p) { return _mm512_cvtpd_ps(_mm512_loadu_pd(p)); }
+#define LOADS_FLOAT64
 FB_PRIMITIVE vec vec_load_float64(const void *p) {
     const vec first = _mm512_castps256_ps512(load_eight_doubles(p));
     return _mm512_insertf32x8(first, load_eight_doubles((const char *)p + 64), 1);

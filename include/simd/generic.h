@@ -97,7 +97,8 @@ FB_INLINE vec halves_to_floats(halves h) {
 }
 
 /* An ISA that defines ROUNDS_TO_FLOAT16 also has the reverse, vec_store_float16, with ties to even.
- * One that does not define ONLY_WIDENS also has vec_load_float64, which rounds as a cast does. */
+ * One that defines LOADS_FLOAT64 has vec_load_float64, which rounds as a cast does. With NEON, clang would
+ * spill around it. */
 FB_INLINE vec vec_load_float16(const void *p) { return halves_to_floats(halves_load(p)); }
 
 FB_INLINE float sum_of_lanes(vec x) {

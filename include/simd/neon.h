@@ -281,16 +281,6 @@ FB_PRIMITIVE vec halves_to_floats(halves h) {
 
 FB_PRIMITIVE vec vec_load_float16(const void *p) { return halves_to_floats(halves_load(p)); }
 
-FB_PRIMITIVE float32x4_t load_four_doubles(const void *p, int quad) {
-    return vcombine_f32(vcvt_f32_f64(vreinterpretq_f64_u8(load_bytes(p, 2 * quad))),
-                        vcvt_f32_f64(vreinterpretq_f64_u8(load_bytes(p, 2 * quad + 1))));
-}
-
-FB_PRIMITIVE vec vec_load_float64(const void *p) {
-    return join(load_four_doubles(p, 0), load_four_doubles(p, 1), load_four_doubles(p, 2),
-                load_four_doubles(p, 3));
-}
-
 #if defined(__GNUC__) || defined(__clang__) /* cl.exe may lack these intrinsics */
 #define ROUNDS_TO_FLOAT16
 FB_PRIMITIVE uint8x16_t as_float16(float32x4_t a, float32x4_t b) {
