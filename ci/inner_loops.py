@@ -40,8 +40,9 @@ ONE_ROW_PACES = {"neon": (4, 4.7)}
 MOST_SPILLS_PER_MULTIPLY = 1 / 16
 # A spilled sum takes about this long to come back, so it would set the pace of any briefer loop.
 RELOAD_CYCLES = 12
-STORE_SUMS_AT_ONCE = ("plain", "column", "in_order", "held_panels")
 MOST_INSTRUCTIONS_PER_CYCLE = 8
+# These loops store their results, so only a store to the stack is a spill.
+STORE_SUMS_AT_ONCE = ("plain", "column", "in_order", "held_panels")
 
 
 class Loop(NamedTuple):

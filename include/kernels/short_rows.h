@@ -90,7 +90,7 @@ static FB_NEVER_INLINE void multiply_held_panels(const fb_plain *p) {
     /* clang-format on */
 }
 
-/* More panels than it holds take several passes, of nearly equal width. */
+/* More panels than it holds take several passes, of nearly equal width, so each still has at least two. */
 static void multiply_short_rows(const fb_plain *plain) {
     const int most = fb_held_panels(plain->depth), all = (int)fb_ceil_div(plain->cols, FB_PANEL);
     if (all <= most) {
