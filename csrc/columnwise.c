@@ -29,7 +29,9 @@ static bool needs_no_finishing(const fb_product *product) {
 /* The result must be transposed instead, and a wide tile wastes the rows that it lacks. */
 static bool beats_transposing(const fb_kernel_set *set, const fb_product *product) {
     const int64_t n = product->b->n;
-    const int64_t fewest_rows = n > 12 ? 96 : fb_has_wide_tiles(set) ? FB_PANEL + 2 + 2 * n : FB_PANEL;
+    const int64_t fewest_rows = n > 12                            ? 96
+                                : n > 1 && fb_has_wide_tiles(set) ? FB_PANEL + 2 + 2 * n
+                                                                  : FB_PANEL;
     const int64_t least_k = needs_no_finishing(product) ? n : n * n / 3;
     return product->a.rows >= fewest_rows && product->b->k >= (n <= 4 ? 1 : least_k);
 }
@@ -59,7 +61,9 @@ static int64_t end_of_part(const fb_matrix *b, int64_t k) {
 }
 
 /* Memory serves long runs best. But several tiles read converted rows in turn, so those should stay in L1. */
-int fb_most_columnwise_rows(const fb_product *product) {
+int fb_most_columnwise_rows(const fb_kernel_set *set, const fb_product *product) {
+    if (product->b->n == 1)
+        return fb_most_strand_rows(set, product);
     if (is_read_in_place(&product->a))
         return product->b->n <= 4 ? TALL_BLOCK_ROWS : BLOCK_ROWS;
     return product->b->n <= 8 ? BLOCK_ROWS : BLOCK_ROWS / 4;
@@ -114,12 +118,11 @@ static void run_pass(const fb_worker *worker, const fb_columnwise *pass) {
     }
 }
 
-/* With a short K, halving the streams stores few more chains. Zen 5 gains by it from memory, and with many
- * wide tiles of one column from its caches too. */
+/* With a short K, halving the streams stores few more chains. Zen 5 gains by it from memory. */
 static bool suits_fewer_streams(const fb_worker *worker, int cols) {
     const fb_view *a = &worker->product->a;
-    return fb_cpu.fetches_ahead && a->cols <= FB_CHUNK / 2 && cols <= 2 && is_read_in_place(a) &&
-           (fb_exceeds_l2(a, 16) || (cols == 1 && a->rows >= BLOCK_ROWS && fb_has_wide_tiles(worker->set)));
+    return fb_cpu.fetches_ahead && a->cols <= FB_CHUNK / 2 && cols == 2 && is_read_in_place(a) &&
+           fb_exceeds_l2(a, 16);
 }
 
 /* How many columns of `a` a pass reads side by side. If they lie whole pages apart, L1 has ways for only a
@@ -226,7 +229,16 @@ static void store_totals(const fb_worker *worker, fb_rows totals, int64_t row, i
                            (int)out->cols, rows, result.data, result.stride);
 }
 
-void fb_multiply_columnwise(const fb_worker *worker, int64_t row, int rows) {
+static void multiply_by_one_column(const fb_worker *worker, int64_t row, int rows) {
+    const fb_view column = fb_view_transposed(&worker->product->out);
+    const bool is_direct = needs_no_finishing(worker->product) && fb_view_has_float_rows(&column);
+    float *totals = is_direct ? (float *)fb_view_at(&column, 0, row) : worker->scratch->sums;
+    fb_multiply_strands(worker, row, rows, totals);
+    if (!is_direct)
+        fb_finish_narrow_rows(worker, (fb_rows){totals, 1}, row, rows);
+}
+
+static void multiply_by_several_columns(const fb_worker *worker, int64_t row, int rows) {
     const fb_view *a = &worker->product->a;
     const fb_matrix *b = worker->product->b;
     const int cols = (int)b->n, width = fb_narrow_width(cols), lines = cols < 8 ? width : cols;
@@ -237,7 +249,8 @@ void fb_multiply_columnwise(const fb_worker *worker, int64_t row, int rows) {
     p.level_stride = lines * stride;
     p.rows = rows;
     p.cols = cols;
-    p.prefetches = is_read_in_place(a) && a->rows >= 512;
+    p.prefetches =
+        is_read_in_place(a) && a->rows >= 512 && (a->rows > TALL_BLOCK_ROWS || fb_exceeds_l2(a, 1));
     for (int64_t k = 0; k < b->k; k = end_of_part(b, k))
         add_part(worker, &p, (fb_window){row, k, rows, (int)(end_of_part(b, k) - k)});
 
@@ -248,8 +261,10 @@ void fb_multiply_columnwise(const fb_worker *worker, int64_t row, int rows) {
         return;
     }
     memset(totals + cols * stride, 0, (size_t)((lines - cols) * stride) * sizeof *totals);
-    if (cols > 1)
-        worker->set->transpose((const char *)totals, stride * (ptrdiff_t)sizeof(float), lines, rows, sums,
-                               width);
-    fb_finish_narrow_rows(worker, (fb_rows){cols > 1 ? sums : totals, width}, row, rows);
+    worker->set->transpose((const char *)totals, stride * (ptrdiff_t)sizeof(float), lines, rows, sums, width);
+    fb_finish_narrow_rows(worker, (fb_rows){sums, width}, row, rows);
+}
+
+void fb_multiply_columnwise(const fb_worker *worker, int64_t row, int rows) {
+    (worker->product->b->n == 1 ? multiply_by_one_column : multiply_by_several_columns)(worker, row, rows);
 }

@@ -56,15 +56,15 @@ static int64_t rows_with_all_of_k(const fb_matrix *b, int64_t slab_floats, bool 
  * slabs, above all for float32, which needs no decoding. With few columns the time goes into reading `a`,
  * which suits few rows. Other types are then decoded more often, which pays only if the rows are long and
  * come from memory, and never for the dot kernels or on a CPU that fetches ahead. */
-static int64_t most_block_rows(const fb_product *product, const fb_plan *plan, int64_t slab_floats,
-                               bool takes_dot) {
+static int64_t most_block_rows(const fb_kernel_set *set, const fb_product *product, const fb_plan *plan,
+                               int64_t slab_floats, bool takes_dot) {
     const fb_matrix *b = product->b;
     const int64_t rows = product->a.rows;
     const int64_t tallest = fb_min(slab_floats / FB_CHUNK, FB_MAX_BLOCK_ROWS);
     if (plan->is_mirrored)
         return fb_most_mirrored_rows(product, slab_floats);
     if (plan->is_columnwise)
-        return fb_most_columnwise_rows(product);
+        return fb_most_columnwise_rows(set, product);
     if (b->k <= FB_PANEL && b->n <= FB_TINY_SIDE && !b->is_narrow && !takes_dot &&
         fb_view_has_float_rows(&product->a))
         return TALLEST_BLOCK_ROWS;
@@ -225,7 +225,7 @@ void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int mo
     plan->is_mirrored = fb_suits_mirroring(set, product);
     plan->is_columnwise = !plan->is_mirrored && fb_suits_columnwise(set, product);
     plan->takes_long_rows = fb_suits_long_rows(set, product);
-    const int64_t most_rows = most_block_rows(product, plan, slab_floats, takes_dot);
+    const int64_t most_rows = most_block_rows(set, product, plan, slab_floats, takes_dot);
     const fb_cut cut = cut_for(set, product, plan, most_rows, threads, is_repeat);
     plan->block_rows = cut.block_rows;
     plan->unit_panels = cut.has_halves ? FB_GROUP / 2 : FB_GROUP;

@@ -9,8 +9,8 @@
  * prefetch.c says what the tiles fetch meanwhile. Where plain_choice.c says so, the other plain*.c
  * take their place, and where doubled.c does, a single tile. spread.c and amx.c have groups and slices of
  * their own, and narrow*.c take matrices of a few columns instead of all this. So does few_rows.c for a few
- * rows by a few panels, long_rows.c for many by one, and columnwise.c for a column-major `a` by a few
- * columns. mirrored.c makes slabs of the weights, for a column-major `out`. None of these sizes but the
+ * rows by a few panels, long_rows.c for many by one, and columnwise.c and strands.c for a column-major `a` by
+ * a few columns. mirrored.c makes slabs of the weights, for a column-major `out`. None of these sizes but the
  * chunk's affects the result's bits. */
 #ifndef FB_GEMM_H
 #define FB_GEMM_H
@@ -419,8 +419,12 @@ void fb_multiply_long_rows(const fb_worker *worker, int64_t row, int rows);
 
 /* The way for a column-major `a` by a few columns, which needs no slabs either. */
 bool fb_suits_columnwise(const fb_kernel_set *set, const fb_product *product);
-int fb_most_columnwise_rows(const fb_product *product);
+int fb_most_columnwise_rows(const fb_kernel_set *set, const fb_product *product);
 void fb_multiply_columnwise(const fb_worker *worker, int64_t row, int rows);
+
+/* For its lone columns. The totals may be the first line of the scratch's sums. */
+int fb_most_strand_rows(const fb_kernel_set *set, const fb_product *product);
+void fb_multiply_strands(const fb_worker *worker, int64_t row, int rows, float *totals);
 
 /* The way for a column-major `out` and a short K, for the panels from `first` up to `last`. */
 bool fb_suits_mirroring(const fb_kernel_set *set, const fb_product *product);

@@ -342,7 +342,7 @@ typedef struct {
     bool resumes;
 } fb_branch;
 
-/* For at least FB_PANEL rows and up to a tile's height of columns. A level has a line of sums for each
+/* For at least FB_PANEL rows and from two columns up to a tile's height. A level has a line of sums for each
  * column, with room for whole tiles. Its vectors beyond the last whole one hold the last FB_PANEL rows. */
 typedef struct {
     fb_branch branch;
@@ -358,6 +358,29 @@ FB_INLINE int fb_chain_start(int turn) {
     static const uint8_t starts[FB_PANEL] = {0, 8, 4, 12, 2, 10, 6, 14, 1, 9, 5, 13, 3, 11, 7, 15};
     return starts[turn];
 }
+
+enum { FB_MOST_STRANDS = 8, FB_FEWEST_ALIGNED_STRAND_ROWS = 64 };
+
+/* One pass over at least FB_PANEL rows of a column-major `a`, for one column of weights. Each branch of the
+ * tree of fb_dots reads `count` columns of `a`, its strands, which lie one k beyond those of the branch
+ * before. Its chains take turns at them, and the last chains take any rest:
+ *
+ *     chain = its level if it resumes, which only a lone one may, or else 0
+ *     for each of its strands: chain = fma(strand, weight, chain)
+ *
+ * The level gets the chains' sum. Every weight is read, but only `count` of the columns. */
+typedef struct {
+    const char *columns[FB_MOST_STRANDS]; /* those of branch 0 */
+    const float *weights[FB_MOST_STRANDS];
+    float *levels[FB_PANEL]; /* with enough rows, the vectors start where these are aligned */
+    ptrdiff_t a_stride;      /* bytes */
+    int rows, first_branch, end_branch;
+    int count, chains; /* in each branch: 1 chain, or 2 or 4 with four strands or more */
+    bool resumes;
+    bool adds_zero; /* to a lone chain, as its total would */
+} fb_strands;
+
+typedef void fb_strands_kernel(const fb_strands *p);
 
 /* Where a part of so many k ends, if the last takes any rest that is shorter than a vector. */
 FB_INLINE int64_t fb_end_of_part(int64_t start, int64_t length, int64_t depth) {
@@ -437,6 +460,10 @@ struct fb_kernel_set {
     void (*multiply_spread)(const fb_plain *plain, fb_streams *streams);
     void (*multiply_few_rows)(const fb_few_rows *rows);  /* NULL in a set that only widens */
     void (*multiply_columnwise)(const fb_columnwise *p); /* likewise */
+    fb_strands_kernel *multiply_strands;                 /* likewise */
+    fb_strands_kernel *multiply_strands_of_float64;      /* NULL except on x86 */
+    /* totals = addend + the tree of the levels. The addend is NULL for zeros, and must not be the totals. */
+    void (*add_levels)(const fb_strands *p, const float *addend, float *totals);
     /* The plain kernel for an `a_step`, no blocks and a K above 0. Its rows and those above them must be at
      * least FB_PANEL. NULL without masks. */
     fb_plain_kernel *multiply_adjacent_rows;

@@ -44,6 +44,7 @@
 #ifndef ONLY_WIDENS
 #include "kernels/columnwise.h"
 #include "kernels/few_rows.h"
+#include "kernels/strands.h"
 #endif
 #ifdef MOST_SHALLOW_DEPTH
 #include "kernels/shallow.h"
@@ -264,6 +265,8 @@ const fb_kernel_set SET = {
 #ifndef ONLY_WIDENS
     .multiply_few_rows = multiply_few_rows,
     .multiply_columnwise = multiply_columnwise,
+    .multiply_strands = multiply_strands,
+    .add_levels = add_levels,
 #endif
 #ifdef MOST_SHALLOW_DEPTH
     .multiply_in_order = multiply_in_order,
@@ -298,6 +301,7 @@ const fb_kernel_set SET = {
     .most_16_bit_dots = !WIDENS_RUNS ? 0 : DOT_WIDTH > 1 ? FB_MOST_NARROW_COLUMNS : 2,
 #ifdef LOADS_FLOAT64
     .most_float64_dots = DOT_WIDTH > 1 ? 4 : 1,
+    .multiply_strands_of_float64 = multiply_strands_of_float64,
 #endif
     .tile_rows = TILE_ROWS,
     .tile_panels = TILE_PANELS(TILE_ROWS),

@@ -28,7 +28,7 @@ FB_INLINE void move_column(level_move move, float *level, tile_row *c) {
 /* clang-format off */
 FB_INLINE void move_level(level_move move, int cols, float *level, ptrdiff_t stride, tile_sums *c) {
     move_column(move, level, &c->r0);
-    if (cols > 1) move_column(move, level + stride, &c->r1);
+    move_column(move, level + stride, &c->r1);
     if (cols > 2) move_column(move, level + 2 * stride, &c->r2);
     if (cols > 3) move_column(move, level + 3 * stride, &c->r3);
     if (cols > 4) move_column(move, level + 4 * stride, &c->r4);
@@ -47,33 +47,30 @@ typedef struct {
 FB_INLINE void add_columnwise(int cols, int further, const fb_columnwise *p, chain_place x, tile_sums *c) {
     const char *a = x.a + further * p->branch.a_stride;
     tile_row v;
-    v.p0 = v.p1 = v.p2 = v.p3 = load_operand(cols > 1, a);
+    v.p0 = v.p1 = v.p2 = v.p3 = load_operand(true, a);
     if (COLUMNWISE_VECTORS > 1) {
-        v.p1 = load_operand(cols > 1, a + x.at.p1);
-        v.p2 = load_operand(cols > 1, a + x.at.p2);
-        v.p3 = load_operand(cols > 1, a + x.at.p3);
+        v.p1 = load_operand(true, a + x.at.p1);
+        v.p2 = load_operand(true, a + x.at.p2);
+        v.p3 = load_operand(true, a + x.at.p3);
     }
     if (p->prefetches)
         tile_prefetch(COLUMNWISE_VECTORS, (uintptr_t)a + 8 * FB_LINE, FB_LINE);
     rows_add(FB_DECODE_F32, cols, COLUMNWISE_VECTORS, x.weights + further, p->column_stride, &v, c);
 }
 
-/* Adds up `together` chains in `c`, the first of which starts so many k into the branch. */
+/* Adds up `together` chains, one or two, in `c`, the first of which starts so many k into the branch. */
 /* clang-format off */
 FB_INLINE void add_chains(int cols, int together, const fb_columnwise *p, chain_place x, int start,
                           tile_sums *c) {
     const fb_branch *b = &p->branch;
-    tile_sums second, third, fourth;
+    tile_sums second;
     tile_clear(&second);
-    third = fourth = second;
     x.a += start * b->a_stride;
     x.weights += start;
     int left = b->depth;
     do {
         add_columnwise(cols, 0, p, x, c);
         if (together > 1) add_columnwise(cols, 8, p, x, &second);
-        if (together > 2) add_columnwise(cols, 4, p, x, &third);
-        if (together > 2) add_columnwise(cols, 12, p, x, &fourth);
         x.a += b->a_step;
         x.weights += FB_PANEL;
     } while (--left);
@@ -81,12 +78,8 @@ FB_INLINE void add_chains(int cols, int together, const fb_columnwise *p, chain_
     x.weights -= b->tail;
     if (start >= b->first_tail) add_columnwise(cols, 0, p, x, c);
     if (together > 1 && start + 8 >= b->first_tail) add_columnwise(cols, 8, p, x, &second);
-    if (together > 2 && start + 4 >= b->first_tail) add_columnwise(cols, 4, p, x, &third);
-    if (together > 2 && start + 12 >= b->first_tail) add_columnwise(cols, 12, p, x, &fourth);
     if (together > 1) add_column(&second.r0, &c->r0);
-    if (together > 1 && cols > 1) add_column(&second.r1, &c->r1);
-    if (together > 2) add_column(&third.r0, &fourth.r0);
-    if (together > 2) add_column(&fourth.r0, &c->r0);
+    if (together > 1) add_column(&second.r1, &c->r1);
 }
 /* clang-format on */
 
@@ -129,15 +122,12 @@ FB_INLINE void columnwise_tiles(int cols, int together, fb_columnwise p, float *
     }
 }
 
-/* Starting and ending a short chain takes longer than its few FMAs, so several share that. */
+/* Starting and ending a short chain takes longer than its few FMAs, so two share that. */
 static void multiply_columnwise(const fb_columnwise *p) {
     FB_CACHE_ALIGNED float waiting[4 * TILE_ROWS * COLUMNWISE_VECTORS * FB_PANEL];
-    const bool has_short_chains = p->branch.count >= 4;
     /* clang-format off */
-    if (has_short_chains && p->cols == 1) columnwise_tiles(1, 4, *p, waiting);
-    else if (has_short_chains && p->cols == 2) columnwise_tiles(2, 2, *p, waiting);
+    if (p->branch.count >= 4 && p->cols == 2) columnwise_tiles(2, 2, *p, waiting);
     else switch (p->cols) {
-    case 1: columnwise_tiles(1, 1, *p, waiting); break;
     case 2: columnwise_tiles(2, 1, *p, waiting); break;
     case 3: columnwise_tiles(3, 1, *p, waiting); break;
     case 4: columnwise_tiles(4, 1, *p, waiting); break;

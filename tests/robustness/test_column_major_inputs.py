@@ -62,7 +62,7 @@ def test_every_row_counts_once_and_nothing_else_is_touched(isa, rng, input_type,
 def test_long_columns_in_any_layout_and_among_threads(isa, rng, input_type):
     """Those that need converting fill the scratch, and 130 rows of them leave a last block of two."""
     layouts = ["column-major", "column-major unaligned", "column-major byte-swapped"]
-    for m, n, k in [(130, 2, 4111), (1100, 12, 527)]:
+    for m, n, k in [(130, 1, 4111), (130, 2, 4111), (1100, 12, 527)]:
         packed, weights = exact_weights(rng, (k, n), ("float32", None))
         a = small_integers(rng, (m, k)).astype(dtype_of(input_type))
         expected = wide(a) @ weights
@@ -75,8 +75,10 @@ def test_long_columns_in_any_layout_and_among_threads(isa, rng, input_type):
 @pytest.mark.parametrize("input_type", ["float32", "float64"])
 @pytest.mark.parametrize("n", [1, 2, 3])
 def test_every_branch_and_tail_of_the_tree(isa, rng, n, input_type):
-    """A pass takes 16 chains of a short K, and fewer of a longer one. K % 16 of them have one more k."""
-    for whole, rest in itertools.product([16, 32, 48, 80, 144, 272, 528], range(16)):
+    """A pass takes several chains of a short K, and part of a long one. K % 16 of them have one more k."""
+    for whole, rest in itertools.product(
+        [16, 32, 48, 64, 80, 112, 128, 144, 256, 528, 2048, 4112], range(16)
+    ):
         k = whole + rest
         a = against_guard_page(rng.standard_normal((83, k), np.float32).astype(input_type), "last", "F")
         packed = fb.pack(rng.standard_normal((k, n)))
@@ -84,8 +86,33 @@ def test_every_branch_and_tail_of_the_tree(isa, rng, n, input_type):
 
 
 @each_simd_set
+@pytest.mark.parametrize("input_type", ["float32", "float64", "float16"])
+def test_one_column_wherever_a_and_out_start_in_a_cache_line(isa, rng, input_type):
+    """The second vector starts where the sums are aligned, and those of a short K wait in `out`."""
+    for m, k in itertools.product([16, 17, 27, 33, 63, 64, 79, 81], [*range(1, 16), 20, 50, 140]):
+        values, b = small_integers(rng, m * k + 16, input_type), small_integers(rng, (k, 1))
+        packed = fb.pack(b)
+        for start in range(16):
+            a, frame = values[start : start + m * k].reshape(k, m).T, np.full((m + 32, 1), 7, np.float32)
+            expected, rows = frame.copy(), slice(start + 1, start + 1 + m)
+            expected[rows] = wide(a) @ b
+            fb.packed_gemm(a, packed, out=frame[rows])
+            assert_array_equal(frame, expected, f"{m}x{k} from {start}")
+
+
+@each_simd_set
+@pytest.mark.parametrize("input_type", ["float32", "float64", "int8"])
+def test_one_column_by_several_blocks_of_rows(isa, rng, input_type):
+    """Blocks that need converting fill the slab."""
+    for (m, k), threads in itertools.product([(2048, 256), (16389, 11), (16390, 130), (1024, 6200)], [1, 3]):
+        packed, weights = exact_weights(rng, (k, 1), ("float8_e4m3fn", "channel" if k > 15 else None))
+        a, bias = small_integers(rng, (m, k)).astype(input_type, "F"), small_integers(rng, 1)
+        assert_array_equal(fb.packed_gemm(a, packed, bias=bias, threads=threads), wide(a) @ weights + bias)
+
+
+@each_simd_set
 def test_a_sum_that_underflows_is_a_positive_zero(isa):
-    for n, k in [(1, 3), (1, 40), (4, 7), (2, 300)]:
+    for n, k in [(1, 3), (1, 13), (1, 40), (1, 300), (4, 7), (2, 300)]:
         a, packed = np.full((70, k), -1e-30, np.float32, "F"), fb.pack(np.full((k, n), 1e-30))
         assert_same_bits(a @ packed, np.zeros((70, n), np.float32))
 
