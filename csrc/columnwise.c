@@ -122,7 +122,7 @@ static void run_pass(const fb_worker *worker, const fb_columnwise *pass) {
 static bool suits_fewer_streams(const fb_worker *worker, int cols) {
     const fb_view *a = &worker->product->a;
     return fb_cpu.fetches_ahead && a->cols <= FB_CHUNK / 2 && cols == 2 && is_read_in_place(a) &&
-           fb_exceeds_l2(a, 16);
+           fb_exceeds_l2(worker->product, a->cols, 16);
 }
 
 /* How many columns of `a` a pass reads side by side. If they lie whole pages apart, L1 has ways for only a
@@ -249,8 +249,8 @@ static void multiply_by_several_columns(const fb_worker *worker, int64_t row, in
     p.level_stride = lines * stride;
     p.rows = rows;
     p.cols = cols;
-    p.prefetches =
-        is_read_in_place(a) && a->rows >= 512 && (a->rows > TALL_BLOCK_ROWS || fb_exceeds_l2(a, 1));
+    p.prefetches = is_read_in_place(a) && a->rows >= 512 &&
+                   (a->rows > TALL_BLOCK_ROWS || fb_exceeds_l2(worker->product, a->cols, 1));
     for (int64_t k = 0; k < b->k; k = end_of_part(b, k))
         add_part(worker, &p, (fb_window){row, k, rows, (int)(end_of_part(b, k) - k)});
 

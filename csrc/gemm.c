@@ -32,6 +32,13 @@ FB_INLINE fb_worker worker_for(const shared_job *job, const fb_product *product,
                        .pairs_in_tiles = job->plan.pairs_in_tiles};
 }
 
+/* Makes `part`, which is the worker's product, so many parts on from the first. */
+FB_INLINE void move_to_part(fb_worker *worker, const fb_product *first, int64_t index, fb_product *part) {
+    part->a.data = first->a.data + index * first->a_part_stride;
+    part->out.data = first->out.data + index * first->out_part_stride;
+    worker->slab.window.rows = 0;
+}
+
 /* A worker counts only if it did well over its share, which suggests that the caller was held up. */
 static void report_pace(const shared_job *job, int thread, int64_t units, int64_t start) {
     const fb_split *split = &job->plan.split;
@@ -42,13 +49,19 @@ static void report_pace(const shared_job *job, int thread, int64_t units, int64_
 
 static void run_tasks(void *context, int thread, void *scratch) {
     const shared_job job = *(const shared_job *)context;
-    const fb_product product = *job.product;
+    const fb_product first = *job.product;
+    fb_product product = first;
     fb_worker worker = worker_for(&job, &product, scratch);
     fb_claims claims = fb_start_claims(&job.plan.split, job.shares, thread, job.is_reversed);
     const int64_t start = job.times ? fb_os_nanoseconds() : 0;
-    int64_t units = 0;
-    for (fb_task task; fb_claim_task(&claims, &task); units += task.units)
+    int64_t units = 0, last_part = 0;
+    for (fb_task task; fb_claim_task(&claims, &task); units += task.units) {
+        const int64_t part = fb_div(task.unit, job.plan.part_units);
+        if (part != last_part)
+            move_to_part(&worker, &first, last_part = part, &product);
+        task.unit -= part * job.plan.part_units;
         fb_run_task(&worker, &job.plan, task);
+    }
     if (job.times)
         report_pace(&job, thread, units, start);
 }
@@ -123,7 +136,8 @@ static void plan_and_run(const fb_kernel_set *set, const fb_product *product, bo
         fb_plan_product(set, product, 1, is_repeat, &job.plan);
     job.set = job.plan.takes_amx ? set : quickest_set(set, product);
     const fb_split *split = &job.plan.split;
-    if (split->threads == 1 && split->most_units == split->across) { /* claiming so brief a task would show */
+    const bool has_whole_blocks = split->threads == 1 && split->most_units == split->across;
+    if (has_whole_blocks && !product->more_parts) { /* claiming so brief a task would show */
         fb_worker worker = worker_for(&job, product, scratch);
         for (int64_t unit = 0; unit < split->units; unit += split->across)
             fb_run_task(&worker, &job.plan, (fb_task){unit, split->across});
@@ -132,23 +146,47 @@ static void plan_and_run(const fb_kernel_set *set, const fb_product *product, bo
     }
 }
 
+/* Takes only the part that the worker has. Returns false, and does nothing, if that needs a plan. */
+FB_INLINE bool try_without_plan(fb_worker *worker) {
+    const fb_kernel_set *set = worker->set;
+    if (fb_suits_few_rows(set, worker->product, worker->is_repeat) && runs_alone(worker->product)) {
+        fb_multiply_few_rows(worker);
+    } else if (fb_is_small(set, worker->product)) {
+        worker->set = quickest_set(set, worker->product);
+        fb_multiply_small(worker);
+    } else {
+        return false;
+    }
+    return true;
+}
+
+/* Likewise for all parts. They are alike, so only the first can turn out to need one. */
+static FB_NEVER_INLINE bool try_parts_without_plan(const fb_worker *first) {
+    if (fb_parts_are_worth_threads(first->product))
+        return false;
+    fb_product part = *first->product;
+    part.threads = 1;
+    for (int64_t index = 0; index <= part.more_parts; index++) {
+        fb_worker worker;
+        fb_start_worker(&worker, first->set, &part, first->scratch, first->is_repeat);
+        move_to_part(&worker, first->product, index, &part);
+        if (!try_without_plan(&worker))
+            return false;
+    }
+    return true;
+}
+
 bool fb_gemm(const fb_kernel_set *set, const fb_product *product) {
     if (!product->a.rows || !product->b->n)
         return true;
     fb_gemm_scratch *scratch = fb_scratch_acquire();
     if (!scratch)
         return false;
-    const bool is_repeat = repeats_matrix(product->b);
+    const bool is_repeat = repeats_matrix(product->b) || product->more_parts > 1;
     fb_worker worker;
     fb_start_worker(&worker, set, product, scratch, is_repeat);
-    if (fb_suits_few_rows(set, product, is_repeat) && runs_alone(product)) {
-        fb_multiply_few_rows(&worker);
-    } else if (fb_is_small(set, product)) {
-        worker.set = quickest_set(set, product);
-        fb_multiply_small(&worker);
-    } else {
+    if (!(product->more_parts ? try_parts_without_plan(&worker) : try_without_plan(&worker)))
         plan_and_run(set, product, is_repeat, scratch);
-    }
     fb_scratch_release(scratch);
     return true;
 }

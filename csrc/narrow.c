@@ -62,8 +62,7 @@ static fb_runs load_rows(const fb_worker *worker, fb_window window, int sums_str
 /* Whether `a` has more than so many times the size of L2. Smaller types count as float32. */
 static bool exceeds(const fb_worker *worker, int caches) {
     const fb_view *a = &worker->product->a;
-    const double size = a->type == FB_FLOAT64 ? 8 : 4;
-    return size * (double)a->rows * (double)a->cols > (double)(fb_cpu.l2_bytes * caches);
+    return fb_exceeds_l2(worker->product, a->type == FB_FLOAT64 ? 2 * a->cols : a->cols, caches);
 }
 
 /* Whether `a` needs prefetching. From L3, that costs narrow tiles and a CPU that fetches ahead more than it

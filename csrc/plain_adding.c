@@ -46,7 +46,7 @@ void fb_add_to_out(const fb_worker *worker, const fb_plain *plain, int cols) {
     p.scales = fb_alpha_as_scales(worker);
     p.addend = p.sums = p.result;
     p.is_first = p.is_bare = p.is_lean = false;
-    p.prefetches_result = p.prefetches_result || fb_exceeds_l2(&worker->product->out, 8);
+    p.prefetches_result = p.prefetches_result || fb_result_exceeds_l2(worker->product, 8);
     if (suits_adding_in_sweep(worker, &p))
         add_in_sweep(worker, &p);
     if (p.rows)

@@ -22,19 +22,19 @@ static bool pairing_needs_l2_prefetches(const fb_view *a, int64_t n) {
 static bool has_far_rows(const fb_worker *worker) {
     const int64_t k = worker->product->b->k, n = worker->product->b->n;
     const bool is_wide = n > FB_GROUP * FB_PANEL;
-    const fb_view *a = &worker->product->a;
     if (worker->slab.lacks_pairs)
-        return pairing_needs_l2_prefetches(a, n);
+        return pairing_needs_l2_prefetches(&worker->product->a, n);
     if (worker->slab.data == worker->scratch->slab || (is_wide && (!fb_cpu.fetches_ahead || k < SHORT_ROW)))
         return false;
     /* A whole lone panel has no loads to spare, so it leaves L3 to a CPU that fetches ahead. */
     const int caches = fb_cpu.fetches_ahead && n > 12 && n <= FB_PANEL ? 16 : 4;
-    return 4.0 * (double)a->rows * (double)(is_wide ? k + n : k) > caches * (double)fb_cpu.l2_bytes;
+    return fb_exceeds_l2(worker->product, is_wide ? k + n : k, caches);
 }
 
 /* Even a CPU that fetches ahead is too slow at it for short rows of `out` in memory. */
-static bool result_needs_prefetches(const fb_view *out) {
-    return !fb_cpu.fetches_ahead || (out->cols < FB_MAX_GROUP * FB_PANEL && fb_exceeds_l2(out, 8));
+static bool result_needs_prefetches(const fb_product *product) {
+    return !fb_cpu.fetches_ahead ||
+           (product->out.cols < FB_MAX_GROUP * FB_PANEL && fb_result_exceeds_l2(product, 8));
 }
 
 /* No sweep goes on during an epilogue, which a K of a few waits for. */
@@ -47,8 +47,8 @@ static bool can_sweep(const fb_worker *worker) {
 }
 
 /* Parts of long rows gain less than whole ones. */
-static bool is_worth_sweeping(const fb_view *out) {
-    return fb_exceeds_l2(out, out->cols > FB_MAX_GROUP * FB_PANEL ? 16 : 8);
+static bool is_worth_sweeping(const fb_product *product) {
+    return fb_result_exceeds_l2(product, product->out.cols > FB_MAX_GROUP * FB_PANEL ? 16 : 8);
 }
 
 static int64_t operands_of(const fb_worker *worker) {
@@ -84,7 +84,7 @@ int fb_most_plain_columns(const fb_worker *worker) {
         return FB_MAX_BARE_GROUP * FB_PANEL;
     if (n <= most / 4 || !fb_cpu.fetches_ahead)
         return (int)most;
-    const bool is_cut = is_worth_sweeping(&product->out) && can_sweep(worker)
+    const bool is_cut = is_worth_sweeping(product) && can_sweep(worker)
                             ? n > most || n * operands_of(worker) > L1_FLOATS * 2 / 3
                             : n > most && crowds_shallow_loops(worker);
     return (int)(is_cut ? fb_min(columns_in_l1(worker), most) : most);
@@ -97,13 +97,13 @@ static bool sweeping_pays(const fb_worker *worker, const fb_plain *p) {
     if (!can_sweep(worker) || p->cols < FB_GROUP * FB_PANEL)
         return false;
     const bool is_cheap = p->cols == out->cols && p->cols <= columns_in_l1(worker) && !worker->slab.is_dot;
-    return is_cheap ? fb_exceeds_l2(out, 1) : is_worth_sweeping(out);
+    return is_cheap ? fb_result_exceeds_l2(worker->product, 1) : is_worth_sweeping(worker->product);
 }
 
 void fb_aim_plain_prefetch(const fb_worker *worker, fb_plain *p) {
     p->is_far = has_far_rows(worker);
     p->far_rows = (int)fb_div(fb_cpu.bytes_in_flight / 4, fb_max(p->depth, 1));
-    p->prefetches_result = result_needs_prefetches(&worker->product->out);
+    p->prefetches_result = result_needs_prefetches(worker->product);
     if (!p->is_far && sweeping_pays(worker, p))
         p->swept_rows = (int)fb_max(worker->set->tile_rows, fb_div(fb_cpu.bytes_in_flight / 16, p->cols));
     if (p->is_far && !worker->slab.lacks_pairs)

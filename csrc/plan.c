@@ -133,6 +133,14 @@ bool fb_few_rows_are_worth_threads(const fb_product *product) {
            threads_for(product->b, work_of(product, false), 2) > 1;
 }
 
+static double work_of_all_parts(const fb_product *product, bool takes_amx) {
+    return work_of(product, takes_amx) * (double)(product->more_parts + 1);
+}
+
+bool fb_parts_are_worth_threads(const fb_product *product) {
+    return product->threads > 1 && threads_for(product->b, work_of_all_parts(product, false), 2) > 1;
+}
+
 bool fb_is_small(const fb_kernel_set *set, const fb_product *product) {
     const fb_matrix *b = product->b;
     const int64_t rows = product->a.rows;
@@ -190,6 +198,12 @@ static fb_cut cut_for(const fb_kernel_set *set, const fb_product *product, const
     });
 }
 
+/* How many threads to cut each part for. With a few parts for every thread, those come out evenly enough. */
+static int threads_in_part(const fb_product *product, int threads) {
+    return product->more_parts ? (int)fb_min(threads, fb_ceil_div(8 * threads, product->more_parts + 1))
+                               : threads;
+}
+
 static void size_tasks(const fb_product *product, bool has_halves, int threads, bool is_repeat,
                        fb_plan *plan) {
     const fb_matrix *b = product->b;
@@ -197,14 +211,15 @@ static void size_tasks(const fb_product *product, bool has_halves, int threads, 
     fb_split *split = &plan->split;
     split->whole = has_halves ? 2 : 1;
     split->across = split->most_units = has_halves ? fb_ceil_div(b->n, FB_GROUP / 2 * FB_PANEL) : groups;
-    split->units = fb_ceil_div(product->a.rows, plan->block_rows) * split->across;
+    plan->part_units = fb_ceil_div(product->a.rows, plan->block_rows) * split->across;
+    split->units = plan->part_units * (product->more_parts + 1);
     split->threads = (int)fb_min(threads, split->units);
     split->least_units = fb_min(run_of_groups(b, plan), fb_div(split->units, split->threads));
     plan->alternates = false;
     if (b->k > plan->slab_depth) { /* between slabs, the sums of a whole task wait in scratch */
         const int64_t fitting_groups = FB_SUMS_FLOATS / (FB_GROUP * FB_PANEL) / plan->block_rows;
         split->most_units = split->whole * fb_ceil_div(groups, fb_ceil_div(groups, fitting_groups));
-    } else if (is_repeat && alternating_pays(product, split)) {
+    } else if (is_repeat && !product->more_parts && alternating_pays(product, split)) {
         plan->alternates = true; /* a task always runs forward, so they must be short */
         split->most_units = split->whole * fb_ceil_div(groups * (fb_cpu.l2_bytes / 4), fb_weight_bytes(b));
     }
@@ -214,7 +229,7 @@ void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int mo
                      fb_plan *plan) {
     const fb_matrix *b = product->b;
     const bool takes_amx = plan->takes_amx = fb_takes_amx(set, product);
-    const double work = work_of(product, takes_amx);
+    const double work = work_of_all_parts(product, takes_amx);
     const int threads = threads_for(b, work, most_threads);
     plan->is_brief = work < BRIEF_WORK;
 
@@ -226,7 +241,7 @@ void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int mo
     plan->is_columnwise = !plan->is_mirrored && fb_suits_columnwise(set, product);
     plan->takes_long_rows = fb_suits_long_rows(set, product);
     const int64_t most_rows = most_block_rows(set, product, plan, slab_floats, takes_dot);
-    const fb_cut cut = cut_for(set, product, plan, most_rows, threads, is_repeat);
+    const fb_cut cut = cut_for(set, product, plan, most_rows, threads_in_part(product, threads), is_repeat);
     plan->block_rows = cut.block_rows;
     plan->unit_panels = cut.has_halves ? FB_GROUP / 2 : FB_GROUP;
 

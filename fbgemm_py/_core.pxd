@@ -29,6 +29,7 @@ cdef extern from "fbgemm_py.h" nogil:
         bint allow_bfloat16
         int threads
         fb_team *team
+        int64_t more_parts, a_part_stride, out_part_stride
 
     ctypedef bint flag "bool"
 

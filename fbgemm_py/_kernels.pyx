@@ -69,8 +69,11 @@ cdef inline int type_of(PyArrayObject *array) noexcept:
     return type_of_number[PyArray_TYPE(array)] if 0 <= PyArray_TYPE(array) < MOST_TYPE_NUMBERS else -1
 
 
-cdef int describe(array, c.fb_view *view) except -1:
-    """Views `array` as rows of its last axis. Returns 0 if no single stride walks the other axes."""
+cdef int describe_from(int first_axis, array, c.fb_view *view) except -1:
+    """Views `array` as rows of its last axis. Returns 0 if no single stride walks the other axes.
+
+    Those before `first_axis` stay at index 0.
+    """
     cdef PyArrayObject *header = as_ndarray(array)
     cdef int axis, last = PyArray_NDIM(header) - 1
     cdef npy_intp *shape = PyArray_DIMS(header)
@@ -85,7 +88,7 @@ cdef int describe(array, c.fb_view *view) except -1:
     view.col_stride = strides[last] if last >= 0 else 0
     view.rows = 1
     view.row_stride = 0
-    for axis in range(last - 1, -1, -1):
+    for axis in range(last - 1, first_axis - 1, -1):
         if shape[axis] != 1:
             if view.rows == 1:
                 view.row_stride = strides[axis]
@@ -93,6 +96,10 @@ cdef int describe(array, c.fb_view *view) except -1:
                 is_even = False
             view.rows *= shape[axis]
     return is_even or view.rows == 0 or view.cols == 0
+
+
+cdef inline int describe(array, c.fb_view *view) except -1:
+    return describe_from(0, array, view)
 
 
 cdef int describe_exactly(array, int64_t rows, int64_t cols, c.fb_view *view) except -1:
@@ -263,12 +270,17 @@ cdef object multiply(a, Matrix b, out, bias, const Options *options):
         raise ValueError(f"a has shape {a.shape}, but b has shape ({b.k}, {b.n}), so a must be (..., {b.k})")
     if out is None:
         out = empty_result(header, b.n, options.out_type)
-    if PyArray_NDIM(header) > 2 and is_quicker_in_parts(a, b, out, options):
+    product.threads = options.threads if options.threads > 0 else default_threads
+    product.more_parts = 0
+    cdef Way way = way_for(a, b, out, &product) if PyArray_NDIM(header) > 2 else WHOLE
+    if way == INDEX_BY_INDEX:
         for index in range(PyArray_DIMS(header)[0]):
             multiply(a[index], b, out[index], bias, options)
         return out
-    a = describe_or_copy(a, &product.a)
-    target = describe_or_copy(out, &product.out)
+    target = out
+    if way == WHOLE:
+        a = describe_or_copy(a, &product.a)
+        target = describe_or_copy(out, &product.out)
     if (product.out.rows != product.a.rows or product.out.cols != b.n or product.out.type > c.FB_BFLOAT16
             or not PyArray_ISWRITEABLE(<PyArrayObject *>out) or options.activation > c.FB_SILU):
         raise ValueError("out or activation does not suit this product")
@@ -282,7 +294,6 @@ cdef object multiply(a, Matrix b, out, bias, const Options *options):
     product.beta = options.beta
     product.activation = <c.fb_activation>options.activation
     product.allow_bfloat16 = options.allow_bfloat16
-    product.threads = options.threads if options.threads > 0 else default_threads
     product.team = <c.fb_team *>options.team
     with nogil:
         done = c.fb_gemm(kernels, &product)

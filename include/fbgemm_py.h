@@ -99,6 +99,8 @@ typedef struct {
     bool allow_bfloat16;
     int threads;
     fb_team *team; /* NULL for our own pool */
+    /* The views may be the first of several alike, which lie so many bytes apart: a multiple of 4. */
+    int64_t more_parts, a_part_stride, out_part_stride;
 } fb_product;
 
 bool fb_gemm(const fb_kernel_set *set, const fb_product *product);

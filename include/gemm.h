@@ -39,6 +39,7 @@ enum {
 /* Work is dealt out in units of `block_rows` by `unit_panels`, which is FB_GROUP or half of that. */
 typedef struct {
     fb_split split;
+    int64_t part_units; /* the split has those of all parts */
     int block_rows, unit_panels;
     int slab_depth;
     bool takes_amx;
@@ -54,6 +55,8 @@ void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int mo
                      fb_plan *plan);
 /* Whether it needs no plan, since that would give one thread one slab. */
 bool fb_is_small(const fb_kernel_set *set, const fb_product *product);
+/* Whether its parts together should have more than one. */
+bool fb_parts_are_worth_threads(const fb_product *product);
 /* Whether a product of a few rows by float32 should have more than one. */
 bool fb_few_rows_are_worth_threads(const fb_product *product);
 
@@ -121,6 +124,7 @@ FB_INLINE void fb_start_worker(fb_worker *worker, const fb_kernel_set *set, cons
     worker->slab.window.rows = 0;
 }
 
+/* Its units are counted within the worker's part. */
 void fb_run_task(fb_worker *worker, const fb_plan *plan, fb_task task);
 /* By the panels from `first` up to `last`. */
 void fb_multiply_slab(fb_worker *worker, int64_t first, int64_t last);
@@ -357,8 +361,14 @@ FB_INLINE bool fb_is_out_far(const fb_product *product) {
            fb_cpu.l2_bytes / 2;
 }
 
-FB_INLINE bool fb_exceeds_l2(const fb_view *view, int times) {
-    return 4.0 * (double)view->rows * (double)view->cols > times * (double)fb_cpu.l2_bytes;
+/* Whether the rows of all parts, of so many floats each, take more than so many times its size. */
+FB_INLINE bool fb_exceeds_l2(const fb_product *product, int64_t row_floats, int times) {
+    const double rows = (double)product->a.rows * (double)(product->more_parts + 1);
+    return 4.0 * rows * (double)row_floats > times * (double)fb_cpu.l2_bytes;
+}
+
+FB_INLINE bool fb_result_exceeds_l2(const fb_product *product, int times) {
+    return fb_exceeds_l2(product, product->out.cols, times);
 }
 
 /* Where the slice starts that follows the one of these panels which ends at `end`. */

@@ -1,5 +1,6 @@
 """Arrays whose leading axes no single stride walks. Large ones are taken in parts, and small ones copied."""
 
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -8,12 +9,13 @@ from numpy.testing import assert_array_equal
 
 import fbgemm_py as fb
 
-from reference import small_integers
+from reference import assert_same_bits, small_integers
 
 UNEVEN = {
     "sliced": lambda x: np.concatenate([x[..., :1, :], x], axis=-2)[..., 1:, :],
     "swapped": lambda x: x.swapaxes(0, -2).copy().swapaxes(0, -2),
     "reversed": lambda x: x[::-1].copy()[::-1],
+    "column-major": lambda x: x.swapaxes(-1, -2).copy().swapaxes(-1, -2),
 }
 
 
@@ -29,13 +31,46 @@ def test_each_row_of_a_meets_its_row_of_out(rng, leading, layout, threads):
         assert_array_equal(out, a @ b + 2 * old + bias)
 
 
-def test_large_parts_are_not_copied(rng):
-    a, out = (UNEVEN["sliced"](small_integers(rng, (4, 2000, 32))) for _ in range(2))
+@pytest.mark.parametrize("threads", [1, 2, 5])
+@pytest.mark.parametrize("name", ["float32", "bfloat16", "float8_e4m3fn"])
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_parts_have_the_bits_of_a_copy(isa, rng, name, precision, threads):
+    """A thread's next task often has the same rows as its last, but of another part."""
+    shapes = [(9, 3, 1, 700), (5, 2, 30, 2100), (41, 70, 20, 64), (3, 300, 130, 300), (7, 260, 200, 9)]
+    for (parts, m, n, k), order in itertools.product(shapes, "CF"):
+        packed, options = fb.pack(rng.standard_normal((k, n)), name), {"beta": 1, "precision": precision}
+        a, old = (rng.standard_normal((parts, m, size), np.float32) for size in (k, n))
+        uneven = UNEVEN["sliced" if order == "C" else "column-major"]
+        expected = fb.packed_gemm(a, packed, out=old.copy(), threads=1, **options)
+        assert_same_bits(
+            fb.packed_gemm(uneven(a), packed, out=uneven(old), threads=threads, **options), expected
+        )
+
+
+@pytest.mark.parametrize("gap", [1, 2, 4])
+def test_parts_that_are_aligned_differently(rng, gap):
+    a, b, old = (
+        small_integers(rng, (5, 2, 4200)),
+        small_integers(rng, (4200, 16)),
+        small_integers(rng, (5, 2, 16)),
+    )
+    strides = (a.strides[0] + gap, *a.strides[1:])
+    shifted = np.ndarray(a.shape, a.dtype, bytearray(a.nbytes + 5 * gap), strides=strides)
+    shifted[...] = a
+    for threads in 1, 8:
+        out = fb.packed_gemm(shifted, fb.pack(b), beta=1, out=old.copy(), threads=threads)
+        assert_array_equal(out, a @ b + old)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("leading", [(4, 2000), (100, 80)], ids=str)
+def test_large_parts_are_not_copied(rng, leading, threads):
+    a, out = (UNEVEN["sliced"](small_integers(rng, (*leading, 32))) for _ in range(2))
     b = small_integers(rng, (32, 32))
     packed = fb.pack(b)
     tracemalloc.start()
     try:
-        fb.packed_gemm(a, packed, out=out, threads=1)
+        fb.packed_gemm(a, packed, out=out, threads=threads)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
