@@ -129,7 +129,8 @@ static bool suits_fewer_streams(const fb_worker *worker, int cols) {
  * few. A wide tile of many columns loses less by that than by storing its chains more often. Short columns
  * would soon end a pass. */
 static int most_streams(const fb_worker *worker, const fb_columnwise *p) {
-    if (p->rows <= 2 * TALLEST_TILE)
+    const bool bears_crowding = fb_cpu.fetches_ahead && fb_has_wide_tiles(worker->set);
+    if (p->rows <= (bears_crowding ? 6 : 2) * TALLEST_TILE)
         return MOST_STREAMS;
     const bool crowds_l1 =
         p->branch.a_step % 4096 == 0 && p->rows >= 256 && is_read_in_place(&worker->product->a);
@@ -250,7 +251,7 @@ static void multiply_by_several_columns(const fb_worker *worker, int64_t row, in
     p.rows = rows;
     p.cols = cols;
     p.prefetches = is_read_in_place(a) && a->rows >= 512 &&
-                   (a->rows > TALL_BLOCK_ROWS || fb_exceeds_l2(worker->product, a->cols, 1));
+                   (a->rows > TALL_BLOCK_ROWS || fb_exceeds_l2(worker->product, a->cols * 3 / 2, 1));
     for (int64_t k = 0; k < b->k; k = end_of_part(b, k))
         add_part(worker, &p, (fb_window){row, k, rows, (int)(end_of_part(b, k) - k)});
 
