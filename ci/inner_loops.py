@@ -30,7 +30,9 @@ BORROW_FLOAT32 = {"avx512_vbmi", "avx512_bf16"}
 
 MULTIPLY = re.compile(r"v(fmadd|dpbf16)|fmla")
 STORE = re.compile(r"vmov\w+\s+%[xyz]mm\d+, .*\(|st[rpu]\w*\s+[qds]\d")
-X86_STORE_OFF_THE_STACK = re.compile(r"vmov\w+\s+%[xyz]mm\d+, [^(]*\((?!%r[sb]p\))")
+STORE_OFF_THE_STACK = re.compile(
+    r"vmov\w+\s+%[xyz]mm\d+, [^(]*\((?!%r[sb]p\))|st[rpu]\w*\s+[qds]\d[^[]*\[(?!sp|x29)"
+)
 CONVERSION_FROM_MEMORY = re.compile(r"vcvtph2ps\s+[^%]*\(")
 BRANCH = re.compile(r"(?:j\w+|b\.?(?:ne|eq|lt|gt|le|ge|lo|hi)?|[ct]bn?z)\s+(?:.*, )?0x(\w+)")
 WIDENING_ROWS = 4
@@ -59,8 +61,8 @@ class Loop(NamedTuple):
     def spills(self):
         """Stores, apart from those of staged halves, of widened or paired operands, and of finished sums."""
         stores = self.count(STORE)
-        if self.decoder.startswith("shallow_") or self.decoder in STORE_SUMS_AT_ONCE:
-            stores -= self.count(X86_STORE_OFF_THE_STACK)
+        if self.decoder.startswith(("shallow_", "strands")) or self.decoder in STORE_SUMS_AT_ONCE:
+            stores -= self.count(STORE_OFF_THE_STACK)
         if self.decoder == "pairing" and self.count("prefetch"):
             stores -= 1
         follows_in_relay = self.decoder.endswith("_in_relay") and not self.count(r"v?p?and")
@@ -72,7 +74,8 @@ class Loop(NamedTuple):
 
     def spills_too_much(self, peak):
         multiplies = self.count(MULTIPLY)
-        cycles = max(multiplies / peak, len(self.instructions) / MOST_INSTRUCTIONS_PER_CYCLE)
+        busiest = max(multiplies, self.count("vcvtpd2ps"))  # no CPU starts more of those than of FMAs
+        cycles = max(busiest / peak, len(self.instructions) / MOST_INSTRUCTIONS_PER_CYCLE)
         return self.spills > (0 if cycles < RELOAD_CYCLES else multiplies * MOST_SPILLS_PER_MULTIPLY)
 
 

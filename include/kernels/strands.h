@@ -15,45 +15,45 @@ typedef struct {
     ptrdiff_t second_row, last_row; /* where those vectors start */
 } branch_strands;
 
-FB_INLINE vec load_strand(bool is_float64, const char *column, ptrdiff_t row) {
+/* Constants. */
+typedef struct {
+    bool is_float64;
+    int chains, count;
+} branch_form;
+
+FB_INLINE vec add_strand(branch_form f, int chain, int index, strand s, ptrdiff_t row, vec sum) {
+    const bool is_in_rest = index >= f.count - f.count % f.chains;
+    if (index >= f.count || chain != (is_in_rest ? f.chains - (f.count - index) : index % f.chains))
+        return sum;
 #ifdef LOADS_FLOAT64
-    if (is_float64)
-        return vec_load_float64(column + row * 8);
-#else
-    (void)is_float64;
+    if (f.is_float64)
+        return vec_fma(vec_load_float64(s.column + row * 8), s.weight, sum);
 #endif
-    return vec_load(column + row * 4);
+    return vec_fma(vec_load(s.column + row * 4), s.weight, sum);
 }
 
-/* clang-format off */
-FB_INLINE void add_strand(bool is_float64, int chains, int count, int index, strand s, ptrdiff_t row,
-                          tile_row *c) {
-    if (index >= count) return;
-    const vec x = load_strand(is_float64, s.column, row);
-    const int chain = index < count - count % chains ? index % chains : chains - (count - index);
-    if (chain == 0) c->p0 = vec_fma(x, s.weight, c->p0);
-    if (chain == 1) c->p1 = vec_fma(x, s.weight, c->p1);
-    if (chain == 2) c->p2 = vec_fma(x, s.weight, c->p2);
-    if (chain == 3) c->p3 = vec_fma(x, s.weight, c->p3);
+FB_INLINE vec chain_of_strands(branch_form f, int chain, const branch_strands *b, ptrdiff_t row, vec sum) {
+    sum = add_strand(f, chain, 0, b->s0, row, sum);
+    sum = add_strand(f, chain, 1, b->s1, row, sum);
+    sum = add_strand(f, chain, 2, b->s2, row, sum);
+    sum = add_strand(f, chain, 3, b->s3, row, sum);
+    sum = add_strand(f, chain, 4, b->s4, row, sum);
+    sum = add_strand(f, chain, 5, b->s5, row, sum);
+    sum = add_strand(f, chain, 6, b->s6, row, sum);
+    return add_strand(f, chain, 7, b->s7, row, sum);
 }
-/* clang-format on */
 
-FB_INLINE vec add_quarters(tile_row x) { return vec_add(vec_add(x.p0, x.p2), vec_add(x.p1, x.p3)); }
-
-FB_INLINE vec sum_of_strands(bool is_float64, int chains, int count, const branch_strands *b, ptrdiff_t row,
-                             vec start) {
-    tile_row c = {start, start, start, start};
-    add_strand(is_float64, chains, count, 0, b->s0, row, &c);
-    add_strand(is_float64, chains, count, 1, b->s1, row, &c);
-    add_strand(is_float64, chains, count, 2, b->s2, row, &c);
-    add_strand(is_float64, chains, count, 3, b->s3, row, &c);
-    add_strand(is_float64, chains, count, 4, b->s4, row, &c);
-    add_strand(is_float64, chains, count, 5, b->s5, row, &c);
-    add_strand(is_float64, chains, count, 6, b->s6, row, &c);
-    add_strand(is_float64, chains, count, 7, b->s7, row, &c);
-    if (chains == 1)
-        return vec_add(vec_and(c.p0, b->zero_sign), c.p0);
-    return chains == 2 ? vec_add(c.p0, c.p1) : add_quarters(c);
+/* Each chain ends before the next starts, since AVX2 has no registers for four. */
+FB_INLINE vec sum_of_strands(branch_form f, const branch_strands *b, ptrdiff_t row, vec start) {
+    const vec first = chain_of_strands(f, 0, b, row, start);
+    if (f.chains == 1)
+        return vec_add(vec_and(first, b->zero_sign), first);
+    const vec second = chain_of_strands(f, f.chains / 2, b, row, start);
+    if (f.chains == 2)
+        return vec_add(first, second);
+    const vec sum = vec_fma_scalar(1, first, second); /* GCC would put an addition off until the end */
+    return vec_add(sum,
+                   vec_add(chain_of_strands(f, 1, b, row, start), chain_of_strands(f, 3, b, row, start)));
 }
 
 FB_INLINE vec start_of_chain(int chains, const branch_strands *b, ptrdiff_t row) {
@@ -61,19 +61,21 @@ FB_INLINE vec start_of_chain(int chains, const branch_strands *b, ptrdiff_t row)
 }
 
 /* A vector may overlap the one before it, so it reads its level before that one is stored. */
-FB_INLINE void take_strands(bool is_float64, int chains, int count, const branch_strands *b) {
-    vec start = start_of_chain(chains, b, 0);
+FB_INLINE void take_strands(branch_form f, const branch_strands *b) {
+    vec start = start_of_chain(f.chains, b, 0);
     ptrdiff_t row = 0, next = b->second_row, done;
     FB_NO_UNROLLING
     do {
-        const vec sum = sum_of_strands(is_float64, chains, count, b, row, start);
+        const vec sum = sum_of_strands(f, b, row, start);
         done = row;
         row = fb_min(next, b->last_row);
         next += FB_PANEL;
-        start = start_of_chain(chains, b, row);
+        start = start_of_chain(f.chains, b, row);
         vec_store(b->level + done, sum);
     } while (done != b->last_row);
 }
+
+FB_INLINE ptrdiff_t lane_of(const float *place) { return (ptrdiff_t)((uintptr_t)place % FB_LINE / 4); }
 
 FB_INLINE strand strand_of(const fb_strands *p, int branch, int index) {
     return (strand){p->columns[index] + branch * p->a_stride, vec_splat(p->weights[index][branch])};
@@ -81,17 +83,20 @@ FB_INLINE strand strand_of(const fb_strands *p, int branch, int index) {
 
 /* clang-format off */
 #define TAKE(chains, count) \
-    case (chains) / 2 * FB_MOST_STRANDS + (count): take_strands(is_float64, chains, count, &b); break;
+    case (chains) / 2 * FB_MOST_STRANDS + (count): \
+        take_strands((branch_form){is_float64, chains, count}, &b); \
+        break;
 
 FB_INLINE void take_branches(bool is_float64, const fb_strands *p) {
     for (int branch = p->first_branch; branch < p->end_branch; branch++) {
         float *level = p->levels[branch];
+        const ptrdiff_t lane = p->rows < FB_FEWEST_ALIGNED_STRAND_ROWS ? 0 : lane_of(level);
         const branch_strands b = {
-            strand_of(p, branch, 0), strand_of(p, branch, 1), strand_of(p, branch, 2), strand_of(p, branch, 3),
-            strand_of(p, branch, 4), strand_of(p, branch, 5), strand_of(p, branch, 6), strand_of(p, branch, 7),
-            vec_splat_bits(p->resumes ? ~0u : 0), vec_splat_bits(p->adds_zero ? 0 : FB_SIGN_BIT), level,
-            FB_PANEL - (p->rows < FB_FEWEST_ALIGNED_STRAND_ROWS ? 0 : (ptrdiff_t)((uintptr_t)level % FB_LINE / 4)),
-            p->rows - FB_PANEL};
+            strand_of(p, branch, 0), strand_of(p, branch, 1), strand_of(p, branch, 2),
+            strand_of(p, branch, 3), strand_of(p, branch, 4), strand_of(p, branch, 5),
+            strand_of(p, branch, 6), strand_of(p, branch, 7),
+            vec_splat_bits(p->resumes ? ~0u : 0), vec_splat_bits(p->adds_zero ? 0 : FB_SIGN_BIT),
+            level, FB_PANEL - lane, p->rows - FB_PANEL};
         switch (p->chains / 2 * FB_MOST_STRANDS + p->count) {
         TAKE(1, 1) TAKE(1, 2) TAKE(1, 3)
         TAKE(1, 4) TAKE(1, 5) TAKE(1, 6) TAKE(1, 7) TAKE(1, 8)
@@ -109,8 +114,8 @@ static void multiply_strands_of_float64(const fb_strands *p) { take_branches(tru
 #endif
 
 FB_INLINE vec sum_of_four_levels(float *const *levels, int apart, ptrdiff_t row) {
-    return add_quarters((tile_row){vec_load(levels[0] + row), vec_load(levels[apart] + row),
-                                   vec_load(levels[2 * apart] + row), vec_load(levels[3 * apart] + row)});
+    return vec_add(vec_add(vec_load(levels[0] + row), vec_load(levels[2 * apart] + row)),
+                   vec_add(vec_load(levels[apart] + row), vec_load(levels[3 * apart] + row)));
 }
 
 static void add_levels(const fb_strands *p, const float *addend, float *totals) {
