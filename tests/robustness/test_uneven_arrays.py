@@ -36,7 +36,7 @@ def test_each_row_of_a_meets_its_row_of_out(rng, leading, layout, threads):
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_parts_have_the_bits_of_a_copy(isa, rng, name, precision, threads):
     """A thread's next task often has the same rows as its last, but of another part."""
-    shapes = [(9, 3, 1, 700), (5, 2, 30, 2100), (41, 70, 20, 64), (3, 300, 130, 300), (7, 260, 200, 9)]
+    shapes = [(9, 3, 1, 900), (5, 2, 30, 2100), (41, 70, 20, 64), (3, 300, 130, 300), (7, 260, 200, 9)]
     for (parts, m, n, k), order in itertools.product(shapes, "CF"):
         packed, options = fb.pack(rng.standard_normal((k, n)), name), {"beta": 1, "precision": precision}
         a, old = (rng.standard_normal((parts, m, size), np.float32) for size in (k, n))
