@@ -277,10 +277,13 @@ cdef object multiply(a, Matrix b, out, bias, const Options *options):
         for index in range(PyArray_DIMS(header)[0]):
             multiply(a[index], b, out[index], bias, options)
         return out
-    target = out
-    if way == WHOLE:
+    if way == WHOLE and not describe(a, &product.a):
         a = describe_or_copy(a, &product.a)
-        target = describe_or_copy(out, &product.out)
+    cdef bint copies_out = way == WHOLE and not describe(out, &product.out)
+    if copies_out:
+        target = (out.copy() if options.beta != 0
+                  else empty_result(<PyArrayObject *>out, product.out.cols, product.out.type))
+        describe(target, &product.out)
     if (product.out.rows != product.a.rows or product.out.cols != b.n or product.out.type > c.FB_BFLOAT16
             or not PyArray_ISWRITEABLE(<PyArrayObject *>out) or options.activation > c.FB_SILU):
         raise ValueError("out or activation does not suit this product")
@@ -298,7 +301,7 @@ cdef object multiply(a, Matrix b, out, bias, const Options *options):
     with nogil:
         done = c.fb_gemm(kernels, &product)
     check_scratch(done)
-    if target is not out:
+    if copies_out:
         out[...] = target
     return out
 

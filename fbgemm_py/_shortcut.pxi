@@ -65,17 +65,22 @@ cdef inline bint is_readable(PyObject *array) noexcept:
     return PyArray_CheckExact(<object>array) and type_of(<PyArrayObject *>array) >= 0
 
 
-cdef bint has_nested_axes(PyArrayObject *array, bint is_c_order) noexcept:
-    """Whether each axis steps beyond all that the inner ones span, so that no elements overlap."""
-    cdef size_t stride, span = PyArray_ITEMSIZE(array)
-    cdef int place, axis, count = PyArray_NDIM(array)
-    for place in range(count):
-        axis = count - 1 - place if is_c_order else place
-        if PyArray_DIMS(array)[axis] > 1:
-            stride = max(PyArray_STRIDES(array)[axis], -PyArray_STRIDES(array)[axis])
-            if stride < span:
-                return False
-            span += stride * (PyArray_DIMS(array)[axis] - 1)
+cdef inline size_t step_of(PyArrayObject *array, int axis) noexcept:
+    return max(PyArray_STRIDES(array)[axis], -PyArray_STRIDES(array)[axis])
+
+
+cdef bint has_nested_axes(PyArrayObject *array) noexcept:
+    """Whether each axis steps beyond all that the finer ones span, so that no elements overlap."""
+    cdef npy_intp *shape = PyArray_DIMS(array)
+    cdef size_t span
+    cdef int axis, other
+    for axis in range(PyArray_NDIM(array)):
+        span = PyArray_ITEMSIZE(array)
+        for other in range(PyArray_NDIM(array)):
+            if other != axis and shape[other] > 1 and step_of(array, other) <= step_of(array, axis):
+                span += step_of(array, other) * (shape[other] - 1)
+        if shape[axis] > 1 and step_of(array, axis) < span:
+            return False
     return True
 
 
@@ -89,7 +94,7 @@ cdef bint is_simple_out(const Keywords *keywords, PyArrayObject *a, int64_t n) n
         return False
     if keywords.has_out_type and type_of(out) != <int>keywords.options.out_type:
         return False
-    if not has_nested_axes(out, True) and not has_nested_axes(out, False):
+    if not has_nested_axes(out):
         return False
     for axis in range(last + 1):
         if PyArray_DIMS(out)[axis] != (n if axis == last else PyArray_DIMS(a)[axis]):

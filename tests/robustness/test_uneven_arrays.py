@@ -78,6 +78,30 @@ def test_large_parts_are_not_copied(rng, leading, threads):
     assert_array_equal(out, a @ b)
 
 
+def test_an_out_is_refused_just_if_its_elements_overlap(rng):
+    a, b = small_integers(rng, (2, 3, 5)), small_integers(rng, (5, 2))
+    packed, memory, refused = fb.pack(b), np.zeros(200, np.float32), 0
+    for strides in itertools.product([0, 2, 4, -4, 8, 12, -16, 22, 24, 48], repeat=3):
+        out = np.ndarray((2, 3, 2), np.float32, memory, 400, strides)
+        places = sorted(np.dot(index, strides) for index in np.ndindex(out.shape))
+        if np.diff(places).min() >= 4:
+            assert_array_equal(fb.packed_gemm(a, packed, out=out), a @ b, str(strides))
+            continue
+        refused += 1
+        with pytest.raises(ValueError, match="overlap each other"):
+            fb.packed_gemm(a, packed, out=out)
+    assert 0 < refused < 1000
+
+
+@pytest.mark.parametrize("out_type", ["<f4", ">f4", "f2"])
+@pytest.mark.parametrize("layout", UNEVEN)
+def test_a_small_out_is_not_read_without_beta(rng, layout, out_type):
+    a, b = small_integers(rng, (3, 4, 6)), small_integers(rng, (6, 5))
+    out = UNEVEN[layout](np.full((3, 4, 5), np.nan, out_type))
+    assert fb.packed_gemm(a, fb.pack(b), out=out) is out
+    assert_array_equal(out, a @ b)
+
+
 def test_no_part_overwrites_what_a_later_one_reads(rng):
     x, b = small_integers(rng, (4, 701, 20)), small_integers(rng, (20, 20))
     a, bias, out = x[:-1, 1:], x[1, 5], x[1:, 1:]
