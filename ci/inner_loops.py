@@ -30,9 +30,8 @@ BORROW_FLOAT32 = {"avx512_vbmi", "avx512_bf16"}
 
 MULTIPLY = re.compile(r"v(fmadd|dpbf16)|fmla")
 STORE = re.compile(r"vmov\w+\s+%[xyz]mm\d+, .*\(|st[rpu]\w*\s+[qds]\d")
-STORE_OFF_THE_STACK = re.compile(
-    r"vmov\w+\s+%[xyz]mm\d+, [^(]*\((?!%r[sb]p\))|st[rpu]\w*\s+[qds]\d[^[]*\[(?!sp|x29)"
-)
+X86_STORE_OFF_THE_STACK = re.compile(r"vmov\w+\s+%[xyz]mm\d+, [^(]*\((?!%r[sb]p\))")
+ARM_STORE_OFF_THE_STACK = re.compile(r"st[rpu]\w*\s+[qds]\d[^[]*\[(?!sp|x29)")
 CONVERSION_FROM_MEMORY = re.compile(r"vcvtph2ps\s+[^%]*\(")
 BRANCH = re.compile(r"(?:j\w+|b\.?(?:ne|eq|lt|gt|le|ge|lo|hi)?|[ct]bn?z)\s+(?:.*, )?0x(\w+)")
 WIDENING_ROWS = 4
@@ -62,7 +61,9 @@ class Loop(NamedTuple):
         """Stores, apart from those of staged halves, of widened or paired operands, and of finished sums."""
         stores = self.count(STORE)
         if self.decoder.startswith(("shallow_", "strands")) or self.decoder in STORE_SUMS_AT_ONCE:
-            stores -= self.count(STORE_OFF_THE_STACK)
+            stores -= self.count(X86_STORE_OFF_THE_STACK)
+        if self.decoder == "strands":
+            stores -= self.count(ARM_STORE_OFF_THE_STACK)
         if self.decoder == "pairing" and self.count("prefetch"):
             stores -= 1
         follows_in_relay = self.decoder.endswith("_in_relay") and not self.count(r"v?p?and")

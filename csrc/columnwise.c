@@ -250,6 +250,7 @@ static void multiply_by_several_columns(const fb_worker *worker, int64_t row, in
     p.level_stride = lines * stride;
     p.rows = rows;
     p.cols = cols;
+    /* That costs up to a fifth if short columns stay in L2, as they do in up to two thirds of it. */
     p.prefetches = is_read_in_place(a) && a->rows >= 512 &&
                    (a->rows > TALL_BLOCK_ROWS || fb_exceeds_l2(worker->product, a->cols * 3 / 2, 1));
     for (int64_t k = 0; k < b->k; k = end_of_part(b, k))

@@ -55,10 +55,10 @@ void fb_plan_product(const fb_kernel_set *set, const fb_product *product, int mo
                      fb_plan *plan);
 /* Whether it needs no plan, since that would give one thread one slab. */
 bool fb_is_small(const fb_kernel_set *set, const fb_product *product);
-/* Whether its parts together should have more than one. */
-bool fb_parts_are_worth_threads(const fb_product *product);
 /* Whether a product of a few rows by float32 should have more than one. */
 bool fb_few_rows_are_worth_threads(const fb_product *product);
+/* Likewise, whether its parts together should. */
+bool fb_parts_are_worth_threads(const fb_product *product);
 
 typedef struct {
     fb_share shares[FB_MOST_SHARES]; /* only in the caller's, where all threads use them */
@@ -361,7 +361,7 @@ FB_INLINE bool fb_is_out_far(const fb_product *product) {
            fb_cpu.l2_bytes / 2;
 }
 
-/* Whether the rows of all parts, of so many floats each, take more than so many times its size. */
+/* Whether the rows of all parts, of so many floats each, take more than so many times L2. */
 FB_INLINE bool fb_exceeds_l2(const fb_product *product, int64_t row_floats, int times) {
     const double rows = (double)product->a.rows * (double)(product->more_parts + 1);
     return 4.0 * rows * (double)row_floats > times * (double)fb_cpu.l2_bytes;
