@@ -40,7 +40,6 @@ static void add_tables(fb_kernel_set *set) {
 static void add_dots(const fb_kernel_set *own, fb_kernel_set *set) {
     set->decoders[FB_DECODE_DOT_BF16] = own->decoders[FB_DECODE_DOT_BF16];
     set->decoders[FB_DECODE_DOT_TABLE] = own->decoders[FB_DECODE_DOT_TABLE];
-    set->multiply_dot_stack = own->multiply_dot_stack;
     set->plain_dots = own->plain_dots;
     set->multiply_pairing = own->multiply_pairing;
     set->multiply_pair_dots = own->multiply_pair_dots;
@@ -55,7 +54,7 @@ static fb_kernel_set made_whole(const fb_kernel_set *own) {
     set.name = own->name;
     set.amx = own->amx;
     add_tables(&set);
-    if (own->multiply_dot_stack)
+    if (own->plain_dots.multiply)
         add_dots(own, &set);
     if (own != &fb_set_avx512_vbmi)
         set.make_pairs = fb_set_avx512_bf16.make_pairs;

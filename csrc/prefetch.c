@@ -215,10 +215,13 @@ void fb_spread_prefetch(const fb_worker *worker, const fb_slice *s, int64_t row,
     const int rows = worker->set->tile_rows, width = worker->set->tile_panels, steps = steps_of(s);
     fb_prefetch *prefetch = &tile->prefetch;
     const fb_view *out = &worker->product->out;
-    const bool writes_out = s->end == worker->product->b->k && fb_view_has_float_rows(out);
-    const fb_rows result = writes_out ? fb_out_rows(out, row, s->panel) : tile->sums;
-    prefetch->sums = (uintptr_t)result.data;
-    prefetch->sums_stride = result.stride * (ptrdiff_t)sizeof(float);
+    if (s->end == worker->product->b->k && out->col_stride == fb_formats[out->type].size) {
+        prefetch->sums = (uintptr_t)fb_view_at(out, row, s->panel * FB_PANEL);
+        prefetch->sums_stride = (ptrdiff_t)out->row_stride;
+    } else {
+        prefetch->sums = (uintptr_t)tile->sums.data;
+        prefetch->sums_stride = tile->sums.stride * (ptrdiff_t)sizeof(float);
+    }
     const int steps_to_store = (int)fb_min(steps, fb_chunk_of(&worker->slab) / FB_STEP);
     prefetch->piece_steps = (int)fb_min(steps_to_store / rows, ROW_STEPS);
     prefetch->first_steps = steps_to_store - rows * prefetch->piece_steps;

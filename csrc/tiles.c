@@ -1,6 +1,8 @@
 /* Takes a slice through the tiles of a task's rows. */
 #include "gemm.h"
 
+enum { WIDE_TILES_FINISHED_AT_ONCE = 4 }; /* with many more, their rows of `out` would leave L2 again */
+
 /* A narrow tile of three to five rows has too few sums to hide the shift decoder behind its FMAs. */
 static bool prefers_tallest_tiles(const fb_worker *worker) {
     return !fb_has_wide_tiles(worker->set) && worker->slab.decoding == FB_IN_REGISTERS &&
@@ -33,16 +35,21 @@ fb_row_tiles fb_cut_rows(const fb_worker *worker) {
     return (fb_row_tiles){count + widens, {height, height + 1}, {count - tall_count, tall_count}};
 }
 
-/* NULL unless the tiles are tall and whole, the weights dense, and there is little to prefetch. */
-static fb_stack_kernel *stack_kernel(const fb_worker *worker, const fb_row_tiles *tiles, int panels,
-                                     const fb_tile *tile) {
+/* Whether the tiles are tall and whole, the weights dense, and there is little to prefetch. */
+static bool can_stack(const fb_worker *worker, const fb_row_tiles *tiles, int panels, const fb_tile *tile) {
     const fb_kernel_set *set = worker->set;
     const fb_slab *slab = &worker->slab;
     const bool is_dense = slab->decoding != FB_IN_REGISTERS || slab->route.decoder == fb_dense_decoder(slab);
-    if (!is_dense || tiles->count == 1 || tiles->heights[0] < set->tile_rows - 1 ||
-        panels % set->tile_panels || tile->prefetch.step > FB_LINE)
-        return NULL;
-    return slab->is_dot ? set->multiply_dot_stack : set->multiply_stack;
+    return is_dense && tiles->count > 1 && tiles->heights[0] >= set->tile_rows - 1 &&
+           panels % set->tile_panels == 0 && tile->prefetch.step <= FB_LINE;
+}
+
+static fb_stack_kernel *stack_kernel(const fb_worker *worker, int rows, int panels, const fb_tile *tile) {
+    const fb_kernel_set *set = worker->set;
+    const fb_decoder_kernels *kernels = &set->decoders[fb_dense_decoder(&worker->slab)];
+    const bool is_tower = tile->prefetch.lone_panels && rows == set->tile_rows &&
+                          panels == set->tile_panels && !tile->segments[tile->segment_count - 1].scale_row;
+    return is_tower ? kernels->multiply_tower : kernels->multiply_stack;
 }
 
 FB_INLINE fb_multiply_kernel *kernel_for(const fb_worker *worker, const fb_row_tiles *tiles, int rows,
@@ -118,16 +125,18 @@ void fb_multiply_slice(const fb_worker *worker, const fb_row_tiles *tiles, const
             counts[0]--;
     }
 
-    fb_stack_kernel *stack = stack_kernel(worker, tiles, s->panels, &tile);
-    if (stack)
+    const bool stacks = can_stack(worker, tiles, s->panels, &tile);
+    if (stacks)
         tile.prefetch.to_l2 = !fb_cpu.likes_l1_prefetches;
-    if (stack && fb_has_wide_tiles(worker->set))
+    if (stacks && fb_has_wide_tiles(worker->set))
         fb_spread_prefetch(worker, s, row, counts[0] + counts[1], &tile);
+    const int finished_at_once = fb_has_wide_tiles(worker->set) ? WIDE_TILES_FINISHED_AT_ONCE : 1;
     for (int kind = 0; kind < 2; kind++) {
         const int rows = tiles->heights[kind], count = counts[kind];
-        const int at_once = stack && !finishes ? count : 1;
+        fb_stack_kernel *stack = stacks ? stack_kernel(worker, rows, s->panels, &tile) : NULL;
         multiply = kernel_for(worker, tiles, rows, multiply);
-        for (int done = 0; done < count; done += at_once, row += rows * at_once) {
+        for (int done = 0, at_once; done < count; done += at_once, row += rows * at_once) {
+            at_once = !stack ? 1 : finishes ? (int)fb_min(count - done, finished_at_once) : count;
             const fb_rows sums = tile.sums;
             if (stack) {
                 stack(&tile, rows, s->panels, at_once);
@@ -136,7 +145,7 @@ void fb_multiply_slice(const fb_worker *worker, const fb_row_tiles *tiles, const
                 fb_next_tile(&tile, rows);
             }
             if (finishes)
-                fb_finish_tile(worker, sums, &columns, row, rows);
+                fb_finish_tile(worker, sums, &columns, row, rows * at_once);
         }
     }
     if (finishes_at_once)

@@ -21,7 +21,6 @@ struct fb_kernel_set {
     bool has_half_panels;       /* in the plain kernel */
     int tile_rows, tile_panels; /* of the tallest of several tiles, by dense weights */
     fb_decoder_kernels decoders[FB_DECODER_COUNT];
-    fb_stack_kernel *multiply_stack, *multiply_dot_stack;
     fb_plain_kernels plain;
     fb_plain_kernels plain_dots;       /* for pairs of bfloat16; NULL in most sets */
     fb_plain_kernel *multiply_pairing; /* either of those for up to four panels; it makes the pairs itself */

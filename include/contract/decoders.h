@@ -59,6 +59,9 @@ typedef struct {
      * prefetch's `step`. The interleaved tile is always alone. Its `a` holds a step of each row in turn, and
      * its prefetch takes the `leap` in segments from `left` bytes on. */
     fb_multiply_kernel *multiply_doubled, *multiply_interleaved;
+    /* For dense weights. A tower needs wide tiles of the greatest height, a single tile's panels, one row of
+     * scales, and `prefetch.lone_panels`. */
+    fb_stack_kernel *multiply_stack, *multiply_tower;
     int most_doubled_rows, fewest_interleaved_rows, most_interleaved_rows;
     int most_rows;      /* beyond this, decoding once into scratch beats decoding for each tile */
     int lone_tile_rows; /* up to this, one tile takes all rows, though it may be narrow */

@@ -11,6 +11,7 @@
 #include "kernels/crowded.h"
 #include "kernels/multiply.h"
 #include "kernels/stack.h"
+#include "kernels/tower.h"
 
 /* A set with tables has only what they or its dot instructions change; see dispatch.c. */
 #ifndef HAS_TABLE
@@ -109,9 +110,14 @@
         if (panels)                                                                                          \
             multiply_##name(tile, rows, panels);                                                             \
     }
-#define STACK_KERNEL(name)                                                                                   \
+#define STACK_KERNELS(name)                                                                                  \
     static void multiply_##name##_stack(fb_tile *tile, int rows, int panels, int count) {                    \
         multiply_stack(FB_DECODE_##name, rows, panels, count, tile);                                         \
+    }                                                                                                        \
+    static void multiply_##name##_tower(fb_tile *tile, int rows, int panels, int count) {                    \
+        (void)rows, (void)panels;                                                                            \
+        if (TILE_PANELS(TILE_ROWS) > 1)                                                                      \
+            multiply_tower(FB_DECODE_##name, count, tile);                                                   \
     }
 #define BOTH_KERNEL(name)                                                                                    \
     static void multiply_##name##_and_widen(const fb_tile *tile, int rows, int panels) {                     \
@@ -154,7 +160,10 @@
     .lone_tile_rows = LONE_TILE_ROWS(FB_DECODE_##name), .streams_to_l2 = STREAMS_TO_L2(FB_DECODE_##name),    \
     .panels = TILE_WIDTHS(FB_DECODE_##name)
 #define DECODING_TILES_OF(name) TILES_OF(name), .most_rows = MOST_ROWS_IN_REGISTERS(FB_DECODE_##name)
-#define DENSE_ROW(name, ...) [FB_DECODE_##name] = {TILES_OF(name), .most_rows = INT32_MAX, __VA_ARGS__}
+#define DENSE_ROW(name)                                                                                      \
+    [FB_DECODE_##name] = {TILES_OF(name), DOUBLED_TILES_OF(name), .most_rows = INT32_MAX,                    \
+                          .multiply_stack = multiply_##name##_stack,                                         \
+                          .multiply_tower = multiply_##name##_tower}
 
 #ifdef SLIM_TILE_ROWS
 #define DOUBLED_KERNELS(name)                                                                                \
@@ -216,7 +225,7 @@
 /* clang-format off */
 #if defined(HAS_DOT)
 MULTIPLY_KERNEL(DOT_BF16)
-STACK_KERNEL(DOT_BF16)
+STACK_KERNELS(DOT_BF16)
 DOUBLED_KERNELS(DOT_BF16)
 WIDENING_KERNELS(DOT_TABLE)
 DOUBLED_KERNELS(DOT_TABLE)
@@ -225,7 +234,7 @@ FP8_KERNELS(TABLE)
 DOUBLED_KERNELS(TABLE)
 #else
 MULTIPLY_KERNEL(F32)
-STACK_KERNEL(F32)
+STACK_KERNELS(F32)
 DOUBLED_KERNELS(F32)
 KERNELS(F16)
 KERNELS(BF16)
@@ -248,9 +257,8 @@ SHIFT_KERNELS(E5_SHIFT)
 const fb_kernel_set SET = {
     .name = SET_NAME,
 #if defined(HAS_DOT)
-    .decoders = {DENSE_ROW(DOT_BF16, DOUBLED_TILES_OF(DOT_BF16)),
+    .decoders = {DENSE_ROW(DOT_BF16),
                  [FB_DECODE_DOT_TABLE] = {WIDENING_KERNELS_OF(DOT_TABLE), DOUBLED_TILES_OF(DOT_TABLE)}},
-    .multiply_dot_stack = multiply_DOT_BF16_stack,
     .plain_dots = PLAIN_KERNELS,
     .multiply_pairing = multiply_pairing,
     .multiply_pair_dots = multiply_pair_dots,
@@ -259,7 +267,6 @@ const fb_kernel_set SET = {
 #elif defined(HAS_TABLE)
     .decoders = {[FB_DECODE_TABLE] = {FP8_KERNELS_OF(TABLE), DOUBLED_TILES_OF(TABLE)}},
 #else
-    .multiply_stack = multiply_F32_stack,
     .add_dots = add_dots,
     .plain = PLAIN_KERNELS,
 #ifndef ONLY_WIDENS
@@ -306,7 +313,7 @@ const fb_kernel_set SET = {
     .tile_rows = TILE_ROWS,
     .tile_panels = TILE_PANELS(TILE_ROWS),
     .decoders = {
-        DENSE_ROW(F32, DOUBLED_TILES_OF(F32)),
+        DENSE_ROW(F32),
         ROW(F16),
         ROW(BF16),
         RELAY_ROW(E4_HALF),
