@@ -42,6 +42,13 @@ enum { FB_LINE = 64 }; /* the bytes of a cache line */
 #define FB_PRIMITIVE FB_INLINE
 #endif
 
+/* Functions that have it are emitted in the order of the source. Only the wheel's size depends on that. */
+#if defined(__GNUC__) && !defined(__clang__)
+#define FB_IN_SOURCE_ORDER __attribute__((no_reorder))
+#else
+#define FB_IN_SOURCE_ORDER
+#endif
+
 /* Only hints: cl.exe has no such pragma, and runs the loop as written. */
 #if defined(__clang__)
 #define FB_UNROLL_4 _Pragma("clang loop unroll_count(4)")

@@ -102,8 +102,10 @@
  * the same function, GCC would spill more in the tallest tiles. */
 #define MULTIPLY_KERNEL(name)                                                                                \
     static void multiply_##name(const fb_tile *tile, int rows, int panels) {                                 \
-        multiply(FB_DECODE_##name, rows, panels, tile);                                                      \
+        multiply_heights(FB_DECODE_##name, 1, FB_MAX_ROWS, rows, panels, tile);                              \
     }                                                                                                        \
+    ONE_ROW_KERNEL(name)
+#define ONE_ROW_KERNEL(name)                                                                                 \
     static void multiply_##name##_one_row(const fb_tile *tile, int rows, int panels) {                       \
         if (ends_abreast(FB_DECODE_##name, panels, tile))                                                    \
             multiply_abreast(FB_DECODE_##name, --panels, tile);                                              \
@@ -214,7 +216,23 @@
 #endif
 
 #ifdef SHIFTS_IN_LANES /* many rows are left to the other decoders */
-#define SHIFT_KERNELS(name) MULTIPLY_KERNEL(name)
+/* The two decoders differ only in constants. Zip finds that only within 32 KB, so like halves lie together.
+ */
+#define TALL_SHIFT_KERNEL(name)                                                                              \
+    static FB_NEVER_INLINE FB_IN_SOURCE_ORDER void multiply_##name##_tall(const fb_tile *tile, int rows,     \
+                                                                          int panels) {                      \
+        multiply_heights(FB_DECODE_##name, 5, FB_MAX_ROWS, rows, panels, tile);                              \
+    }
+#define SHIFT_KERNELS(name)                                                                                  \
+    static FB_IN_SOURCE_ORDER void multiply_##name(const fb_tile *tile, int rows, int panels) {              \
+        if (rows > 4)                                                                                        \
+            multiply_##name##_tall(tile, rows, panels);                                                      \
+        else                                                                                                 \
+            multiply_heights(FB_DECODE_##name, 1, 4, rows, panels, tile);                                    \
+    }                                                                                                        \
+    ONE_ROW_KERNEL(name)
+TALL_SHIFT_KERNEL(E4_SHIFT)
+TALL_SHIFT_KERNEL(E5_SHIFT)
 #define SHIFT_ROW(name) [FB_DECODE_##name] = {DECODING_TILES_OF(name)}
 #else
 #define SHIFT_KERNELS(name) MULTIPLY_KERNEL(name) BOTH_KERNEL(name)

@@ -234,17 +234,19 @@ FB_INLINE void multiply_rows(fb_decoder decoder, bool widens, int rows, int pane
         multiply_panels(decoder, rows, 1, widens, first, 1, tile);
 }
 
-FB_INLINE void multiply(fb_decoder decoder, int rows, int panels, const fb_tile *tile) {
+/* `fewest` and `most` are constants, and `rows` lies between them. */
+FB_INLINE void multiply_heights(fb_decoder decoder, int fewest, int most, int rows, int panels,
+                                const fb_tile *tile) {
     /* clang-format off */
     switch (rows) {
-    case 1: multiply_rows(decoder, false, 1, panels, tile); break;
-    case 2: multiply_rows(decoder, false, 2, panels, tile); break;
-    case 3: multiply_rows(decoder, false, 3, panels, tile); break;
-    case 4: multiply_rows(decoder, false, 4, panels, tile); break;
-    case 5: multiply_rows(decoder, false, 5, panels, tile); break;
-    case 6: multiply_rows(decoder, false, 6, panels, tile); break;
-    case 7: multiply_rows(decoder, false, 7, panels, tile); break;
-    default: multiply_rows(decoder, false, 8, panels, tile); break;
+    case 1: if (fewest <= 1 && most >= 1) multiply_rows(decoder, false, 1, panels, tile); break;
+    case 2: if (fewest <= 2 && most >= 2) multiply_rows(decoder, false, 2, panels, tile); break;
+    case 3: if (fewest <= 3 && most >= 3) multiply_rows(decoder, false, 3, panels, tile); break;
+    case 4: if (fewest <= 4 && most >= 4) multiply_rows(decoder, false, 4, panels, tile); break;
+    case 5: if (fewest <= 5 && most >= 5) multiply_rows(decoder, false, 5, panels, tile); break;
+    case 6: if (fewest <= 6 && most >= 6) multiply_rows(decoder, false, 6, panels, tile); break;
+    case 7: if (fewest <= 7 && most >= 7) multiply_rows(decoder, false, 7, panels, tile); break;
+    default: if (fewest <= 8 && most >= 8) multiply_rows(decoder, false, 8, panels, tile); break;
     }
     /* clang-format on */
 }
