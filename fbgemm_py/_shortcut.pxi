@@ -1,6 +1,7 @@
 # A Python frame would be half of a small product's time. So `packed_gemm` has a vectorcall function, which
 # multiplies at once unless an argument needs converting or explaining. Cython's own are several times slower.
 
+from cpython.exc cimport PyErr_Clear, PyErr_ExceptionMatches, PyErr_Occurred
 from cpython.long cimport PyLong_AsLongAndOverflow
 
 
@@ -25,6 +26,7 @@ cdef extern from "Python.h":
         PyType_Slot *slots
     enum: Py_tp_members
     object PyType_FromSpecWithBases(PyType_Spec *, object bases)
+    PyObject *PyDict_GetItemWithError(object, object)
     PyObject *PyTuple_GetItem(PyObject *, Py_ssize_t)
     Py_ssize_t PyTuple_Size(PyObject *)
 
@@ -107,10 +109,14 @@ cdef bint is_simple_out(const Keywords *keywords, PyArrayObject *a, int64_t n) n
 
 
 cdef int look_up(dict table, key) except -2:
-    try:
-        return table[key]
-    except (KeyError, TypeError):
-        return -1
+    """Its code, or -1. A `try` would take longer than the rest."""
+    cdef PyObject *code = PyDict_GetItemWithError(table, key)
+    if code:
+        return <object>code
+    if PyErr_Occurred() and not PyErr_ExceptionMatches(TypeError):
+        return -2
+    PyErr_Clear()
+    return -1
 
 
 cdef bint read_number(value, float *number) except -1:
