@@ -24,7 +24,8 @@ static bool has_far_rows(const fb_worker *worker) {
     const bool is_wide = n > FB_GROUP * FB_PANEL;
     if (worker->slab.lacks_pairs)
         return pairing_needs_l2_prefetches(&worker->product->a, n);
-    if (worker->slab.data == worker->scratch->slab || (is_wide && (!fb_cpu.fetches_ahead || k < SHORT_ROW)))
+    const bool is_in_l2 = worker->slab.data == worker->scratch->slab || !worker->slab.is_new;
+    if (is_in_l2 || (is_wide && (!fb_cpu.fetches_ahead || k < SHORT_ROW)))
         return false;
     /* A whole lone panel has no loads to spare, so it leaves L3 to a CPU that fetches ahead. */
     const int caches = fb_cpu.fetches_ahead && n > 12 && n <= FB_PANEL ? 16 : 4;
