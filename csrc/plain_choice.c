@@ -25,6 +25,14 @@ static bool has_short_panels_in_l3(const fb_worker *worker, int rows) {
            b->k <= FB_CHUNK && fb_weight_bytes(b) <= fb_cpu.l2_bytes * (rows <= 128 ? 3 : 2);
 }
 
+/* Other tiles would copy `a` to pad it, which costs more than such weights gain by being prefetched. */
+static bool has_ragged_k_in_l3(const fb_worker *worker, int rows) {
+    const fb_matrix *b = worker->product->b;
+    return fb_cpu.fetches_ahead && fb_has_wide_tiles(worker->set) && worker->is_repeat &&
+           b->type == FB_FLOAT32 && b->k % FB_STEP && b->k > FB_CHUNK && rows >= FB_FEWEST_EDGE_ROWS &&
+           fb_weight_bytes(b) <= fb_cpu.l2_bytes * 3;
+}
+
 /* A few tiles then lose more to their prefetches than they gain, and so does a lone one if K is short. */
 static bool l3_is_near_enough(const fb_matrix *b, int rows) {
     return fb_cpu.fetches_ahead && fb_weight_bytes(b) <= fb_cpu.l2_bytes * 3 && rows > 2 && rows <= 48 &&
@@ -127,7 +135,8 @@ static bool has_short_fp8_panels(const fb_worker *worker, int rows) {
 
 bool fb_suits_plain_kernel(const fb_worker *worker, int rows) {
     const fb_matrix *b = worker->product->b;
-    if (fb_scales_short_panels(worker) || has_short_panels_in_l3(worker, rows))
+    if (fb_scales_short_panels(worker) || has_short_panels_in_l3(worker, rows) ||
+        has_ragged_k_in_l3(worker, rows))
         return true;
     if (suits_stacks(worker))
         return false;
