@@ -116,6 +116,13 @@ def modelled_cycles(loops, architecture, cpu):
     )
 
 
+def share_of_peak(loops, kernel, name):
+    """That of the kernel's largest loop."""
+    architecture, cpu, peak = SETS[name]
+    timed = modelled_cycles([loop for loop in loops if loop.decoder == kernel], architecture, cpu)
+    return max((loop.count(MULTIPLY), loop.count(MULTIPLY) / peak / cycles) for loop, cycles in timed)[1]
+
+
 def compiled_by_clang(name):
     architecture, source = SETS[name][0], ROOT / f"csrc/isa_{name}.c"
     flags = core_flags(str(source), "unix", f"linux-{architecture}")
@@ -136,10 +143,8 @@ def check(name, path, prints_all):
     spilling = sum(bool(loop.spills) for loop in loops)
     verdict = f"{name}: {spilling} of {len(loops)} loops spill"
     if name not in BORROW_FLOAT32:
-        stacks = modelled_cycles([loop for loop in loops if loop.decoder == "F32_stack"], architecture, cpu)
-        _, dense_share = max(
-            (loop.count(MULTIPLY), loop.count(MULTIPLY) / peak / cycles) for loop, cycles in stacks
-        )
+        kernels = ["F32_stack", "F32_tower"] if name == "avx512" else ["F32_stack"]
+        dense_share = min(share_of_peak(loops, kernel, name) for kernel in kernels)
         verdict += f"; float32 at {dense_share:.0%} on {cpu}"
         if dense_share < LEAST_DENSE_SHARE:
             faults.append("the largest float32 tile is far below the peak")

@@ -58,7 +58,7 @@ typedef struct {
     bool takes_quads;       /* for the last columns, if it is plain */
     bool absorbs_epilogue;  /* kernels without scales may take alpha and `out` */
     bool is_dot;            /* `data` holds pairs of bfloat16 */
-    bool is_new;            /* until it has been through a group, whose first slice may not be prefetched */
+    bool is_new;            /* until it has been through a group, so it and the first slice may be uncached */
     bool lacks_pairs;       /* until the pairing kernel has taken it through a group */
 } fb_slab;
 

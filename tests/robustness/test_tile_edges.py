@@ -164,7 +164,7 @@ def test_rows_that_share_a_last_panel_fill_out_and_nothing_around_it(isa, rng, k
 
 @every_weight_kind
 def test_stacks_of_tall_tiles_fill_out_and_nothing_around_it(isa, rng, kind):
-    """With an alpha of 1 a stack runs to its end, and otherwise it pauses after each tile."""
+    """With an alpha of 1 a stack runs to its end, and otherwise it pauses every few tiles."""
     packed, weights = exact_weights(rng, (600, 80), kind)
     a = small_integers(rng, (101, 600))
     product = wide(a) @ weights
